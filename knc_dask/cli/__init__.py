@@ -1,0 +1,1 @@
+"""The `knc` command: arguments, progress and exit codes."""

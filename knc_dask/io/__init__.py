@@ -1,0 +1,1 @@
+"""Storage: tables in, predictions out, and the model store."""

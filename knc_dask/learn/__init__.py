@@ -1,0 +1,1 @@
+"""The arithmetic of fitting, on rows held in memory. NumPy in, NumPy out."""

@@ -1,0 +1,1 @@
+"""Plain data that every layer shares: cliques, rows, the feature schema, settings, errors."""

@@ -1,0 +1,1 @@
+"""The stages of fitting and scoring, as tasks for Dask workers or local threads."""
