@@ -1,0 +1,64 @@
+"""The few operations on files and folders that the store, the workspace and the sinks share."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from knc_dask.io.storage import is_local, locate, write_atomic
+
+
+def names_in(url: str) -> list[str]:
+    """The sorted names directly inside a folder; none if it is absent or a file."""
+    fs, path = locate(url)
+    try:
+        entries = [entry.rstrip("/") for entry in fs.ls(path, detail=False)]
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+    return sorted({entry.rpartition("/")[2] for entry in entries if entry != path.rstrip("/")})
+
+
+def read_file(url: str) -> bytes | None:
+    """A small file's content, or None if there is no such file."""
+    fs, path = locate(url)
+    try:
+        return fs.cat_file(path)
+    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        return None
+
+
+def write_file(url: str, data: bytes) -> None:
+    """Write a small file atomically. An error names it."""
+    with naming(url):
+        write_atomic(url, data)
+
+
+def remove(url: str) -> None:
+    """Delete a file or a whole folder, if it is there."""
+    fs, path = locate(url)
+    with suppress(FileNotFoundError):
+        fs.rm(path, recursive=True)
+
+
+def absent_folders(url: str) -> list[str]:
+    """The local folders, deepest first, that writing inside `url` would create."""
+    fs, path = locate(url)
+    if not is_local(fs) or os.path.lexists(path):
+        return []
+    return [path, *absent_folders(os.path.dirname(path))]
+
+
+def remove_if_empty(local_folders: list[str]) -> None:
+    for folder in local_folders:
+        with suppress(OSError):
+            os.rmdir(folder)
+
+
+@contextmanager
+def naming(url: str) -> Iterator[None]:
+    """Put the file's name on a failed write, which "No space left on device" comes without."""
+    try:
+        yield
+    except OSError as error:
+        if error.filename is not None:
+            raise
+        raise OSError(error.errno, error.strerror or str(error), url) from error
