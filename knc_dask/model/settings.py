@@ -39,6 +39,20 @@ class Rule:
         object.__setattr__(self, "weighting", "uniform" if single else self.weighting)
 
 
+def choose_rule(
+    default: Rule, name: str | None = None, k: int | None = None, weighting: str | None = None
+) -> Rule:
+    """A model's own rule, with whatever the caller asks for instead.
+
+    Asking for a `k` or a weighting of a rule that has none means a vote.
+    """
+    if name is None or name == "auto":
+        asks_for_vote = k not in (None, 1) or weighting not in (None, "uniform")
+        name = "vote" if asks_for_vote and default.name in ("center", "nearest") else default.name
+    base = default if name == default.name else Rule(name)
+    return Rule(name, base.k if k is None else k, weighting or base.weighting)
+
+
 @dataclass(frozen=True)
 class TableSettings:
     """How to read a table. Scoring ignores the choice of label, features and weight."""
@@ -96,6 +110,28 @@ class FitSettings:
             raise UserError(f"proportion is {self.proportion}; it must be above 0 and at most 1.")
         if not self.min_size > 0:
             raise UserError(f"min_size is {self.min_size}; give rows, or a share between 0 and 1.")
+
+
+@dataclass(frozen=True)
+class ScoreSettings:
+    """What to predict and write. Without a rule, k or weighting, the model's own hold."""
+
+    keep: Sequence[str] = ()  # input columns to copy into the output
+    rule: str | None = None
+    k: int | None = None
+    weighting: str | None = None
+    proba: bool = False
+    overwrite: bool = False
+    version: str | None = None  # of the model; None is the current one
+    incremental: bool = False  # add the predictions for files that the output lacks
+
+    def __post_init__(self) -> None:
+        keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
+        object.__setattr__(self, "keep", keep)
+        if self.overwrite and self.incremental:
+            raise UserError(
+                "overwrite replaces the output and incremental adds to it. Give one or the other."
+            )
 
 
 @dataclass(frozen=True)
