@@ -1,0 +1,91 @@
+"""Moving the cliques that the model would miss least to where it makes mistakes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knc_dask.learn.budget import places
+from knc_dask.learn.frame import State
+from knc_dask.learn.shortlist import Shortlist
+
+_TURNOVER = 0.04  # of the cliques, at most, in one round
+_LEAST_GAIN = 2.0  # rows
+
+
+@dataclass(frozen=True, eq=False)
+class Needs:
+    """What some rows say of the `m` cliques, and `p` new ones that they ask for."""
+
+    worth: np.ndarray  # (m,) weight of the rows that would be lost without each
+    gains: np.ndarray  # (p,) weight of the mistakes that each new one would cover
+    rivals: np.ndarray  # (p,) the clique that makes those mistakes
+    codes: np.ndarray  # (p,)
+    centers: np.ndarray  # (p, d)
+    radii: np.ndarray  # (p,)
+
+
+def find_needs(
+    Z: np.ndarray,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    found: Shortlist,
+    state: State,
+    temperature: float,
+) -> Needs:
+    """Group mistakes by true class and winning clique. A new clique starts half way from that
+    clique to the group's mean, with the radius that wins half of the group.
+    """
+    m, rows = len(state.codes), np.arange(len(Z))
+    first = found.own.argmax(1)
+    others = np.where(found.own, found.gaps, np.inf)
+    others[rows, first] = np.inf
+    fallback = np.minimum(others.min(1), found.gaps[:, -1] + 2 * temperature)
+    now, without = (
+        np.tanh((found.rival_gaps - gaps) / temperature / 2) for gaps in (found.own_gaps, fallback)
+    )
+    worth = np.bincount(found.lists[rows, first], weights * (now - without) / 2, m)
+
+    wrong = np.flatnonzero(found.own_gaps > found.rival_gaps)
+    keys = codes[wrong].astype(np.int64) * m + found.lists[wrong, 0]
+    keys, groups = np.unique(keys, return_inverse=True)
+    gains = np.bincount(groups, weights[wrong], len(keys))
+    best = np.argsort(-gains, kind="stable")[: _quota(m)]
+    best = best[gains[best] >= _LEAST_GAIN]
+    rivals = keys[best] % m
+    centers, radii = state.centers[rivals], state.radii[rivals]
+    for at, group in enumerate(best):
+        members = wrong[groups == group]
+        centers[at] = (centers[at] + Z[members].mean(0)) / 2
+        reach = np.sort(np.linalg.norm(Z[members] - centers[at], axis=1) - found.gaps[members, 0])
+        radii[at] = reach[len(reach) // 2]
+    return Needs(worth, gains[best], rivals, keys[best] // m, centers, radii)
+
+
+def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarray) -> None:
+    """Swap, in place, while a new clique promises twice the worth of the idlest.
+
+    Class `c` keeps from `least[c]` to `most[c]` cliques; where those are equal, it swaps its own.
+    """
+    worth = sum(need.worth for need in needs) / len(needs)
+    sizes = np.bincount(state.codes, minlength=len(least))
+    order = np.argsort(worth, kind="stable")
+    idle = order[places(state.codes[order]) < sizes[state.codes[order]] - 1]
+    offers = [(need, at) for need in needs for at in range(len(need.gains))]
+    offers.sort(key=lambda offer: -offer[0].gains[offer[1]])
+    served = set()
+    for need, at in offers[: _quota(len(worth))]:
+        code, donors = need.codes[at], state.codes[idle]
+        free = (donors == code) | ((sizes[donors] > least[donors]) & (sizes[code] < most[code]))
+        free &= 2 * worth[idle] <= need.gains[at]
+        if not free.any() or (code, need.rivals[at]) in served:
+            continue
+        served.add((code, need.rivals[at]))
+        j, idle = idle[free.argmax()], np.delete(idle, free.argmax())
+        sizes[state.codes[j]] -= 1
+        sizes[code] += 1
+        state.centers[j], state.radii[j], state.codes[j] = need.centers[at], need.radii[at], code
+        state.energies[j] = state.energies[need.rivals[at]]
+
+
+def _quota(n_cliques: int) -> int:
+    return max(1, int(_TURNOVER * n_cliques))

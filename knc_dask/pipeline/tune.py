@@ -1,0 +1,116 @@
+"""The choices that come before building: scaling, budgets and the rows to hold out."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from knc_dask.learn.budget import label_budgets, note_distinct, share_budget, total_budget
+from knc_dask.learn.scaling import KINDS, choose_kind, fit_scaling, probe, probe_size
+from knc_dask.model.rows import Rows
+from knc_dask.model.scaling import Scaling
+from knc_dask.pipeline.partition import Training
+from knc_dask.pipeline.runner import Future
+
+_HELD_SHARE = 0.2
+_HELD_ROWS = 8000
+_HELD_CELLS = 2**22
+_LEAST_HELD_ROWS = 10
+_GOLDEN = (5**0.5 - 1) / 2
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What the builders work to."""
+
+    scaling: Scaling
+    budgets: np.ndarray  # (c,) int64 cliques to build, at least 1
+    held_shares: np.ndarray  # (c,) of each class's rows
+
+    def held_out(self, rows: Rows) -> np.ndarray:
+        """A mask of the rows kept back to judge the model; never the first of a class.
+
+        Multiples of the golden ratio spread them evenly, whatever period the input has.
+        """
+        return (rows.ranks * _GOLDEN) % 1 > 1 - self.held_shares[rows.codes]
+
+
+def tune(training: Training) -> Plan:
+    """Plan the fit. An impossible budget raises `UserError`."""
+    budgets = _share_budget(training)
+    return Plan(_choose_scaling(training), budgets, _held_shares(training, budgets))
+
+
+def head(rows: Rows, size: int) -> Rows:
+    """The first rows of a stripe, which are a random sample."""
+    return rows.take(np.arange(min(size, len(rows))))
+
+
+def held_out_rows(training: Training, plan: Future) -> Future:
+    """The held-out rows of all stripes, of which there are a few thousand at most."""
+    stripes = training.stripes
+    parts = [stripes.submit(stripe, _held_out, plan) for stripe in range(len(stripes))]
+    return training.runner.submit(Rows.concat, parts)
+
+
+def _held_out(rows: Rows, plan: Plan) -> Rows:
+    return rows.take(plan.held_out(rows))
+
+
+def _share_budget(training: Training) -> np.ndarray:
+    """Cliques per class. What a class has too few distinct rows to use goes to the others."""
+    profile, budget = training.profile, training.settings.budget
+    caps = profile.class_counts
+    if isinstance(budget, Mapping):
+        wanted = np.minimum(label_budgets(budget, profile.classes.to_pylist()), caps)
+        return _count_distinct(training, wanted)
+    total = total_budget(budget, profile.n_rows, len(caps))
+    while True:
+        wanted = share_budget(total, profile.class_weights, caps)
+        found = _count_distinct(training, wanted)
+        if (found == wanted).all():
+            return wanted
+        caps = np.where(found < wanted, found, caps)
+
+
+def _count_distinct(training: Training, wanted: np.ndarray) -> np.ndarray:
+    """The distinct rows of each class, up to `wanted`. The first stripe usually settles it."""
+    seen, found = np.empty((0, 2), np.int64), np.ones_like(wanted)
+    for stripe in range(len(training.stripes)):
+        if (found == wanted).all():
+            break
+        seen = training.stripes.submit(stripe, note_distinct, seen, wanted).result()
+        found = np.maximum(np.bincount(seen[:, 0], minlength=len(wanted)), 1)
+    return found
+
+
+def _choose_scaling(training: Training) -> Scaling:
+    profile, runner, kind = training.profile, training.runner, training.settings.scale
+    moments = profile.means, profile.deviations
+    if kind == "none":
+        return Scaling.identity(len(profile.means))
+    if kind != "auto":
+        return training.stripes.submit(0, _fit, kind, *moments).result()
+    sample = training.stripes.submit(0, head, probe_size(len(profile.means)))
+    scalings = [runner.submit(_fit, sample, kind, *moments) for kind in KINDS]
+    agreements = [runner.submit(probe, scaling, sample) for scaling in scalings]
+    best = runner.submit(_choose, sample, agreements)
+    return scalings[runner.gather([*agreements, best], "Scaling")[-1]].result()
+
+
+def _fit(rows: Rows, kind: str, means: np.ndarray, deviations: np.ndarray) -> Scaling:
+    return fit_scaling(kind, means, deviations, rows)
+
+
+def _choose(rows: Rows, agreements: list[np.ndarray]) -> int:
+    return choose_kind(agreements, rows.weights)
+
+
+def _held_shares(training: Training, budgets: np.ndarray) -> np.ndarray:
+    """Only refinement holds rows out, and only of classes with rows to spare."""
+    counts, n_features = training.profile.class_counts, len(training.profile.means)
+    most = min(_HELD_ROWS, max(_HELD_CELLS // n_features, 200))
+    share = min(_HELD_SHARE, most / sum(training.stripes.sizes))
+    shares = np.where((counts >= 4) & (budgets <= counts * (1 - share) - 1), share, 0.0)
+    useful = training.settings.refine and len(counts) > 1 and shares @ counts >= _LEAST_HELD_ROWS
+    return shares if useful else np.zeros(len(counts))
