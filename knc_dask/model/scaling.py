@@ -22,6 +22,11 @@ class Scaling:
     levels: np.ndarray | None = None  # (d, q), each row strictly increasing; "rank" only
     metric: np.ndarray | None = None  # (d, r); None is the identity
 
+    @property
+    def is_identity(self) -> bool:
+        plain = self.kind in ("none", "standard") and self.metric is None and not self.offsets.any()
+        return plain and bool((self.factors == 1).all() and (self.weights == 1).all())
+
     @staticmethod
     def identity(n_features: int) -> "Scaling":
         return Scaling("none", np.zeros(n_features), np.ones(n_features), np.ones(n_features))
