@@ -18,6 +18,10 @@ class Batch:
     file: str  # for messages; holds no credentials
     first_row: int  # within the file, from 0
 
+    def row(self, index: int) -> int:
+        """Where the batch's row `index` stands in the file, from 0."""
+        return self.first_row + index
+
 
 class Piece(Protocol):
     """One task's share of a source. It pickles, and holds no credentials."""

@@ -1,0 +1,1 @@
+"""From Arrow columns to features and class codes."""
