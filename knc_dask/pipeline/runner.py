@@ -1,11 +1,13 @@
 """Where tasks run: the one interface that every stage is written against."""
 
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Sequence
 from concurrent import futures
 from typing import Any
 
 import psutil
+from threadpoolctl import ThreadpoolController
 
 Future = Any  # Dask's or the standard library's
 Progress = Callable[[str, int, int], None]  # stage, tasks done, tasks in all
@@ -25,10 +27,13 @@ class Runner(ABC):
 
     @abstractmethod
     def submit(self, function: Callable[..., Any], *args: Any) -> Future:
-        """Start a task. An argument that is a future, or a list of them, arrives as its result.
+        """Start a task. A future among the arguments, or in a list there, arrives as its result."""
 
-        So does a Dask `Delayed`, which is how pieces of Dask collections are read.
-        """
+    def submit_pieces(
+        self, function: Callable[..., Any], calls: Sequence[tuple[Any, ...]]
+    ) -> list[Future]:
+        """Start a task per tuple of arguments. The first, a piece, may be a Dask `Delayed`."""
+        return [self.submit(function, *args) for args in calls]
 
     @abstractmethod
     def as_completed(self, tasks: Sequence[Future]) -> Iterable[Future]:
@@ -78,6 +83,7 @@ class ThreadRunner(Runner):
         self.task_memory_bytes = self.memory_bytes // n_threads
         self.progress = progress
         self._pool = futures.ThreadPoolExecutor(n_threads, "knc")
+        _ONE_BLAS_THREAD.hold(self)
 
     def submit(self, function: Callable[..., Any], *args: Any) -> Future:
         # Tasks start in order, so those that one waits for are already running: no deadlock.
@@ -88,6 +94,34 @@ class ThreadRunner(Runner):
 
     def close(self) -> None:
         self._pool.shutdown(cancel_futures=True)
+        _ONE_BLAS_THREAD.release(self)
+
+
+class _BlasLimit:
+    """Holds BLAS to one thread, as on a Dask worker, for as long as any runner is open.
+
+    Its sums depend on its thread count, and the tasks already use every core.
+    """
+
+    def __init__(self) -> None:
+        self._lock, self._holders = threading.Lock(), set[Runner]()
+        self._libraries: Any = None
+
+    def hold(self, runner: Runner) -> None:
+        with self._lock:
+            if not self._holders:
+                self._libraries = self._libraries or ThreadpoolController()  # slow to find
+                self._limit = self._libraries.limit(limits=1, user_api="blas")
+            self._holders.add(runner)
+
+    def release(self, runner: Runner) -> None:
+        with self._lock:
+            if self._holders == {runner}:
+                self._limit.restore_original_limits()
+            self._holders.discard(runner)
+
+
+_ONE_BLAS_THREAD = _BlasLimit()
 
 
 def _resolve(value: Any) -> Any:
