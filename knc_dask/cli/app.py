@@ -1,0 +1,64 @@
+"""The `knc` command's entry point and exit codes."""
+
+import importlib
+import sys
+
+import click
+
+from knc_dask.model.errors import UserError
+from knc_dask.model.version import VERSION
+
+# Each command, with the module that holds it. Those modules import the pipeline only when run.
+COMMANDS = {
+    "fit": "fit",
+    "score": "score",
+    "evaluate": "evaluate",
+    "inspect": "inspect",
+    "export": "export",
+    "sweep": "sweep",
+    "versions": "versions",
+    "rollback": "versions",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        return getattr(importlib.import_module(f"knc_dask.cli.{COMMANDS[cmd_name]}"), cmd_name)
+
+    def invoke(self, ctx: click.Context) -> object:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when a reader such as `head` has had enough
+        except (UserError, OSError) as error:
+            click.echo(f"Error: {error}", err=True)
+            sys.exit(2 if isinstance(error, UserError) else 1)
+        except KeyboardInterrupt:
+            click.echo("Interrupted.", err=True)
+            sys.exit(130)
+
+
+def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
+    if wanted:
+        from knc_dask.search.paths import active_path
+
+        click.echo(f"knc-dask {VERSION} (search path: {active_path()})")
+        ctx.exit()
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+@click.option(
+    "--version",
+    is_flag=True,
+    is_eager=True,
+    expose_value=False,
+    callback=_print_version,
+    help="Show the version and the search kernel that this CPU uses.",
+)
+def main() -> None:
+    """Reduce labelled data to a few cliques, and classify new rows by them."""
