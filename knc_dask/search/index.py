@@ -1,17 +1,45 @@
 """Finding each row's nearest cliques."""
 
+from functools import partial
+
 import numpy as np
 
 from knc_dask.model.errors import UserError
 from knc_dask.model.scaling import Scaling
-from knc_dask.search.scale import apply_scaling
+from knc_dask.search.jit import readonly
+from knc_dask.search.kernels.exact import Balls, all_gaps
+from knc_dask.search.kernels.frame import UNBOUNDED, Frame
+from knc_dask.search.kernels.lanes import ROWS
+from knc_dask.search.kernels.layout import Layout, pack
+from knc_dask.search.kernels.scan import Rows, Tally, new_tally, scan
+from knc_dask.search.kernels.screen import MOST_K, RECHECKS, Query, Scratch, new_scratch
+from knc_dask.search.kernels.tree import sort_rows
+from knc_dask.search.planner import Planner
+from knc_dask.search.scale import (
+    BLOCK_CELLS,
+    NATIVE_DTYPES,
+    affine_terms,
+    apply_scaling,
+    blocks,
+    is_affine,
+    native,
+)
+from knc_dask.search.threads import for_each
+
+_BLOCK_ROWS = 2**17
+_THREAD_WORK = 2**23  # multiplications, roughly, that repay waking a thread
+_NO_ROWS = {dtype: readonly(np.empty((0, 0), dtype)) for dtype in NATIVE_DTYPES}
+_NOT_FINITE = "Input X contains NaN, infinity or a value too large to scale. Fill or drop it."
 
 
 class Index:
     """Cliques packed once for many searches. Safe to share between threads.
 
     `X` is `(n, d)` of any real dtype and layout, unscaled when a `scaling` is given. NaN or
-    infinity in it raises `UserError`. Equal gaps go to the lower index.
+    infinity in it raises `UserError`. Equal gaps go to the lower index. Results are those of a
+    float64 loop, whatever the batch and the threads. Scratch memory does not grow with `n`.
+
+    Float64 centres and radii are not copied, and must not change while the index is in use.
     """
 
     def __init__(
@@ -21,26 +49,33 @@ class Index:
         codes: np.ndarray | None = None,
         scaling: Scaling | None = None,
     ) -> None:
-        self._centers = np.asarray(centers, np.float64)
-        self._radii = np.zeros(len(centers)) if radii is None else radii
-        self._codes = np.zeros(len(centers), np.int32) if codes is None else codes
-        self._scaling = scaling
+        centers = readonly(np.asarray(centers, np.float64))
+        n_cliques, width = centers.shape
+        radii = readonly(np.zeros(n_cliques) if radii is None else np.asarray(radii, np.float64))
+        codes = readonly(np.asarray(np.zeros(n_cliques) if codes is None else codes, np.int32))
+        if not (centers.size and radii.shape == codes.shape == (n_cliques,) and codes.min() >= 0):
+            raise ValueError("An index needs centres, with a radius and a code >= 0 for each.")
+        self._scaling = scaling = scaling or Scaling.identity(width)
+        self._frame = frame = Frame(centers, radii)
+        self._balls = Balls(centers, radii, codes, frame.least_radius, frame.unit)
+        self._n_classes = int(codes.max()) + 1
+        self._terms = affine_terms(scaling if is_affine(scaling) else Scaling.identity(width))
+        self._placing = frame.placing(self._terms)
+        self._planner = Planner(n_cliques, width, partial(pack, centers, frame))
+        self._idle_memory: list[tuple[Scratch, Tally]] = []
+
+    def __reduce__(self) -> tuple[type, tuple]:
+        """Packed centres suit one CPU only, so they are packed afresh wherever they arrive."""
+        return Index, (*self._balls[:3], self._scaling)
+
+    def nearest(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
+        """The int32 index of each row's nearest clique. Most rows need no float64 work for it."""
+        return self._answer(X, Query(1, 0, np.inf, False), n_threads)[1][:, 0]
 
     def search(self, X: np.ndarray, k: int = 1, n_threads: int = 1) -> tuple[np.ndarray, ...]:
         """Float64 gaps and int32 indices, `(n, min(k, m))`, smallest gap first."""
-        k = min(k, len(self._radii))
-        gaps, indices = np.empty((len(X), k)), np.empty((len(X), k), np.int32)
-        for start in range(0, len(X), 512):
-            block = self._gaps(X[start : start + 512])
-            if k == 1:
-                best = block.argmin(1)[:, None]
-            else:
-                best = np.sort(np.argpartition(block, k - 1, 1)[:, :k], 1)
-                order = np.argsort(np.take_along_axis(block, best, 1), 1, kind="stable")
-                best = np.take_along_axis(best, order, 1)
-            gaps[start : start + 512] = np.take_along_axis(block, best, 1)
-            indices[start : start + 512] = best
-        return gaps, indices
+        k = min(int(k), len(self._balls.radii))
+        return self._answer(X, Query(k, 0, np.inf, True), n_threads)
 
     def search_classes(
         self, X: np.ndarray, k: int, reach: float, n_threads: int = 1
@@ -50,25 +85,75 @@ class Index:
         A class whose gap exceeds the row's smallest by more than `reach` is left out, as gap
         infinity and index -1. That makes this nearly as cheap as `search` with `k = 1`.
         """
-        gaps, indices = np.full((len(X), k), np.inf), np.full((len(X), k), -1, np.int32)
-        for start in range(0, len(X), 512):
-            block, at = self._gaps(X[start : start + 512]), slice(start, start + 512)
-            limit = block.min(1) + reach
-            for j in range(k):
-                best, gap = block.argmin(1), block.min(1)
-                found = (gap <= limit) & np.isfinite(gap)
-                gaps[at, j], indices[at, j] = (
-                    np.where(found, gap, np.inf),
-                    np.where(found, best, -1),
-                )
-                block[self._codes[best][:, None] == self._codes] = np.inf
+        return self._answer(X, Query(int(k), self._n_classes, float(reach), True), n_threads)
+
+    def _answer(self, X: np.ndarray, query: Query, n_threads: int) -> tuple[np.ndarray, ...]:
+        X, n_features = np.asarray(X), len(self._scaling.offsets)
+        if X.shape[1:] != (n_features,):
+            raise UserError(f"X has the shape {X.shape}, but needs rows of {n_features} features.")
+        if not (query.k >= 1 and query.reach >= 0):
+            raise UserError(f"k is {query.k} and reach {query.reach}; the least are 1 and 0.")
+        gaps = np.empty((len(X), query.k * query.wants_gaps))
+        indices = np.empty((len(X), query.k), np.int32)
+        n_cliques, width = self._balls.centers.shape
+        if not query.n_classes and query.k > min(MOST_K, max(16, n_cliques // 4)):
+            size, search = BLOCK_CELLS // max(n_cliques, n_features), self._sort_all_gaps
+        else:
+            size, search = self._block_rows(X), partial(self._search_block, query, len(X))
+        n_threads = min(n_threads, len(X) * (n_cliques + 64) * (width + 16) // _THREAD_WORK)
+        if n_threads > 1:
+            size = min(size, -(-len(X) // (2 * n_threads * ROWS)) * ROWS)
+        parts = list(blocks(len(X), size))
+        for_each(lambda part: search(X[part], gaps[part], indices[part]), parts, n_threads)
         return gaps, indices
 
-    def _gaps(self, X: np.ndarray) -> np.ndarray:
-        if not np.isfinite(X).all():
-            raise UserError("Input X contains NaN or infinity.")
-        mean = self._centers.mean(0)
-        Z = (X if self._scaling is None else apply_scaling(self._scaling, X)) - mean
-        C = self._centers - mean
-        squares = (Z * Z).sum(1)[:, None] - 2 * Z @ C.T + (C * C).sum(1)
-        return np.sqrt(np.maximum(squares, 0)) - self._radii
+    def _block_rows(self, X: np.ndarray) -> int:
+        """Large blocks sort into tighter strips, but one that has to be copied must be small."""
+        if X.dtype in NATIVE_DTYPES and X.flags.c_contiguous and not self._scales_first(X):
+            return _BLOCK_ROWS
+        return min(_BLOCK_ROWS, max(ROWS, 2 * BLOCK_CELLS // X.shape[1]))
+
+    def _scales_first(self, X: np.ndarray) -> bool:
+        beyond_float32 = self._placing.narrow_error == UNBOUNDED and X.dtype != np.float64
+        return beyond_float32 or not is_affine(self._scaling)
+
+    def _search_block(
+        self, query: Query, n_rows: int, X: np.ndarray, gaps: np.ndarray, indices: np.ndarray
+    ) -> None:
+        """Answer for one block of a call with `n_rows` rows in all."""
+        if not is_affine(self._scaling):
+            X = apply_scaling(self._scaling, X)
+        X = native(X.astype(np.float64, copy=False) if self._scales_first(X) else X)
+        rows = Rows(*(_NO_ROWS | {X.dtype: X}).values(), self._terms, self._placing)
+        try:
+            memory = self._idle_memory.pop()
+        except IndexError:
+            scratch = new_scratch(len(self._balls.radii), self._frame.width)
+            memory = scratch, new_tally(scratch, X.shape[1])
+
+        def arrange(layout: Layout) -> np.ndarray:
+            if len(layout.tree.lows) and len(X) > ROWS:
+                return sort_rows(layout.tree, X, self._placing.wide, self._placing.slots)
+            return np.arange(len(X), dtype=np.int32)
+
+        def run(layout: Layout, order: np.ndarray) -> np.ndarray:
+            counts = np.zeros(RECHECKS + 1, np.int64)
+            if not scan(rows, order, self._balls, layout, query, *memory, gaps, indices, counts):
+                raise UserError(_NOT_FINITE)
+            return counts
+
+        self._planner.search(query, len(X), n_rows, arrange, run)
+        self._idle_memory.append(memory)
+
+    def _sort_all_gaps(self, X: np.ndarray, gaps: np.ndarray, indices: np.ndarray) -> None:
+        """When `k` is much of the model, screening would rule out too little."""
+        Z = apply_scaling(self._scaling, X)
+        if not np.isfinite(Z).all():
+            raise UserError(_NOT_FINITE)
+        every = np.empty((len(Z), len(self._balls.radii)))
+        all_gaps(Z, self._balls, every)
+        order = every.argsort(axis=1)
+        ranked = np.take_along_axis(every, order[:, : gaps.shape[1] + 1], axis=1)
+        tied = (ranked[:, 1:] == ranked[:, :-1]).any(axis=1)
+        order[tied] = every[tied].argsort(axis=1, kind="stable")  # several times slower
+        gaps[:], indices[:] = ranked[:, : gaps.shape[1]], order[:, : gaps.shape[1]]
