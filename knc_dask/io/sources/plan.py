@@ -133,8 +133,8 @@ def plain_type(type: pa.DataType) -> pa.DataType:
 
 
 def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
-    if pa.types.is_fixed_size_list(first) and pa.types.is_fixed_size_list(second):
-        if first.list_size != second.list_size:  # let the first wrong row be named when it is read
-            first, second = pa.list_(first.value_type), pa.list_(second.value_type)
+    if len({type.list_size for type in (first, second) if pa.types.is_fixed_size_list(type)}) > 1:
+        # The first row of the wrong length will be named when it is read.
+        first, second = pa.list_(first.value_type), pa.list_(second.value_type)
     pair = [pa.schema({"": first}), pa.schema({"": second})]
     return pa.unify_schemas(pair, promote_options="permissive").field(0).type

@@ -12,6 +12,7 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from knc_dask.io.sources.names import find_name
 from knc_dask.model.errors import UserError
 
 # A column's least and greatest value in some rows, as two cells; None if they are not known.
@@ -27,7 +28,7 @@ _FUNCTIONS = {
 }
 _OPPOSITES = {"=": "!=", "<": ">=", ">": "<=", "is null": "is not null"}
 _OPPOSITES |= {opposite: operator for operator, opposite in _OPPOSITES.items()}
-NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
+_NUMBER = r"^[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?$"
 _DATE = r"^\d{4}-\d\d-\d\d"
 
 
@@ -44,7 +45,7 @@ class Comparison:
         return Comparison(self.column, _OPPOSITES[self.operator], self.value, self.quoted)
 
     def columns(self, names: Sequence[str]) -> list[str]:
-        found = self._find(names)
+        found = find_name(self.column, names)
         if found is None:
             shown = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
             raise UserError(f"The filter names {self.column!r}, but the columns are {shown}.")
@@ -56,7 +57,7 @@ class Comparison:
 
     def may_match(self, bounds: Bounds, names: Sequence[str]) -> bool:
         """False only if no row within the bounds can pass. `names` are the bounded columns."""
-        name = self._find(names)
+        name = find_name(self.column, names)
         ends = None if name is None else bounds(name)
         if ends is None or (self.operator == "is null" and not ends.null_count):
             return True
@@ -67,14 +68,8 @@ class Comparison:
                 return self._test(ends, "<=")[0].as_py() and self._test(ends, ">=")[1].as_py()
         return pc.any(self._test(ends, self.operator)).as_py()
 
-    def _find(self, names: Sequence[str]) -> str | None:
-        if self.column in names:
-            return self.column
-        alike = [n for n in names if n.strip().casefold() == self.column.strip().casefold()]
-        return alike[0] if len(alike) == 1 else None
-
     def _is_text_as_number(self, type: pa.DataType) -> bool:
-        return _is_text(type) and not self.quoted and bool(match(NUMBER, self.value))
+        return _is_text(type) and not self.quoted and bool(match(_NUMBER, self.value))
 
     def _test(self, cells: Any, operator: str) -> Any:
         absent = pc.is_null(cells, nan_is_null=True)
@@ -95,7 +90,7 @@ class Comparison:
     def _operands(self, cells: Any) -> tuple[Any, pa.Scalar]:
         type, value = cells.type, pa.scalar(self.value)
         if self._is_text_as_number(type):  # month >= 3 must hold for "10"
-            cells = pc.if_else(pc.match_substring_regex(cells, NUMBER), cells, None)
+            cells = pc.if_else(pc.match_substring_regex(cells, _NUMBER), cells, None)
             return cells.cast(pa.float64()), value.cast(pa.float64())
         if _is_text(type) and match(_DATE, self.value):
             others = cells.filter(pc.invert(pc.match_substring_regex(cells, _DATE)))
