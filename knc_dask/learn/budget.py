@@ -63,16 +63,29 @@ def share_budget(total: int, sizes: np.ndarray, caps: np.ndarray) -> np.ndarray:
     return shares
 
 
-def note_distinct(rows: Rows, seen: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """Add to `seen`, an `(s, 2)` array of (code, row hash), up to `wanted[code]` of each class.
+def note_distinct(rows: Rows, wanted: np.ndarray) -> np.ndarray:
+    """An `(s, 2)` array of (code, row hash): up to `wanted[code]` different rows of each class.
 
-    Most classes have enough distinct rows among their first few, so only those are hashed.
+    Most classes have enough among their first few rows, so only those are hashed.
     """
-    for reach in (2 * wanted + 8, np.full(len(wanted), len(rows))):
-        short = np.bincount(seen[:, 0], minlength=len(wanted)) < wanted
-        fresh = rows.take(short[rows.codes] & (places(rows.codes) < reach[rows.codes]))
-        seen = np.unique(np.vstack([seen, np.column_stack([fresh.codes, _hash(fresh.X)])]), axis=0)
-    return seen[places(seen[:, 0]) < wanted[seen[:, 0]]]
+    seen, place, reach = np.empty((0, 2), np.int64), places(rows.codes), wanted
+    unread = np.ones(len(rows), bool)
+    while True:
+        unread &= (np.bincount(seen[:, 0], minlength=len(wanted)) < wanted)[rows.codes]
+        if not unread.any():
+            return seen
+        fresh = rows.take(unread & (place < reach[rows.codes]))
+        seen = join_distinct([seen, np.column_stack([fresh.codes, _hash(fresh.X)])], wanted)
+        unread &= place >= reach[rows.codes]
+        reach = 4 * reach
+
+
+def join_distinct(groups: list[np.ndarray], wanted: np.ndarray) -> np.ndarray:
+    """The union of several results of `note_distinct`, cut down in the same way."""
+    pairs = np.concatenate(groups)
+    pairs = pairs[np.lexsort(pairs.T)]
+    pairs = pairs[np.diff(pairs, axis=0, prepend=-1).any(1)]
+    return pairs[places(pairs[:, 0]) < wanted[pairs[:, 0]]]
 
 
 def places(codes: np.ndarray) -> np.ndarray:

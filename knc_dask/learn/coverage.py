@@ -7,13 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 
 from knc_dask.learn.budget import places
+from knc_dask.learn.builders.measure import shared_counts
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
 from knc_dask.search.index import Index
+from knc_dask.search.scale import apply_scaling
 
 COVERAGE = 0.98  # of the training rows lie inside some clique
-_BLOCK_CELLS = 2**20
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,17 +47,15 @@ def tally(rows: Rows, cliques: Cliques, scaling: Scaling, n_classes: int, shared
     result = Tally(np.zeros(m), np.zeros(m), np.zeros(n_classes), np.zeros(n_classes))
     for code, own, members in _by_class(rows, cliques):
         index = Index(cliques.centers[members], cliques.radii[members], scaling=scaling)
-        k = len(members) if shared else 1
-        block_rows = max(1, _BLOCK_CELLS // k)
-        for start in range(0, len(own), block_rows):
-            block = own.take(slice(start, start + block_rows))
-            gaps, nearest = index.search(block.X, k)
-            held = gaps <= 0
-            result.inside[code] += block.weights[held[:, 0]].sum()
-            held[:, 0] = True
-            owners, weights = nearest[held], block.weights[np.nonzero(held)[0]]
-            result.sizes[members] += np.bincount(owners, minlength=len(members))
-            result.counts[members] += np.bincount(owners, weights, len(members))
+        gaps, owners = (found[:, 0] for found in index.search(own.X))
+        result.sizes[members] = np.bincount(owners, minlength=len(members))
+        result.counts[members] = np.bincount(owners, own.weights, len(members))
+        if shared:
+            Z, balls = apply_scaling(scaling, own.X), cliques.take(members)
+            result.counts[members] += shared_counts(
+                Z, own.weights, balls.centers, balls.radii, owners
+            )
+        result.inside[code] = own.weights[gaps <= 0].sum()
         result.totals[code] = own.weights.sum()
     return result
 

@@ -1,4 +1,8 @@
-"""One round of refinement: lanes visit a stripe each from the same state, and are then merged."""
+"""One round of refinement: lanes work on one batch of rows from the same state, and are merged.
+
+Each lane takes a slab of the space, so most cliques hear from one lane only and get its whole
+step. That makes lanes nearly as good as one long pass, which averaging random halves is not.
+"""
 
 import functools
 import math
@@ -9,17 +13,20 @@ import numpy as np
 from knc_dask.learn.frame import State, stretched
 from knc_dask.learn.metric import scatters, stretch_step
 from knc_dask.learn.respawn import Needs, find_needs, respawn
-from knc_dask.learn.shortlist import shortlist
-from knc_dask.learn.steps import descend
+from knc_dask.learn.shortlist import Shortlist, shortlist
+from knc_dask.learn.steps import HORIZON, descend
 from knc_dask.model.rows import Rows
 from knc_dask.search.jit import readonly
 
-LISTED = 10  # cliques a row
-PASSES = 4  # over a stripe, for each search of it
-_RADIUS_STEP = 0.07  # relative to a centre's
-_DOUBT = 1e-3
+LISTED = 8  # cliques a row
+PASSES = 4  # over a batch, for each search of it
+_RADIUS_STEP = 0.1  # relative to a centre's
+_RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative without swelling
+_DOUBT = 0.01
 _RESPAWN_UNTIL = 0.6  # of a run
 _JITTER = 2**16
+POWER = 0.5
+DEEP = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +38,7 @@ class Recipe:
     noise: float  # the length of the jitter that is added to each row
     step: float
     stretch: str  # what is learned beside the cliques: "none", "weights" or "metric"
+    equal_radii: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +48,7 @@ class Terms:
     boosts: np.ndarray  # (c,) extra weight for rare classes
     least: np.ndarray  # (c,) cliques that a class keeps
     most: np.ndarray  # (c,) cliques that it may reach
-    equal_radii: bool
+    majority: int = 1  # of a row's nearest cliques, how many should be of its class
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,7 @@ class Round:
     heat: float  # the run starts at this multiple of the recipe's temperature
     respawns: bool
     seed: tuple[int, ...]
+    lanes: int = 1
 
     def pace(self, part: float) -> float:
         """The share of the full step, `part` of the way through this round."""
@@ -60,65 +69,102 @@ class Round:
 
 @dataclass(frozen=True, eq=False)
 class Visit:
-    """Where one lane has taken the cliques, and what else it saw."""
+    """How one lane moved the `t` cliques that it touched, and what else it saw."""
 
-    centers: np.ndarray
-    radii: np.ndarray
-    energies: np.ndarray
+    touched: np.ndarray  # (t,) indices
+    moves: np.ndarray  # (t, d)
+    growth: np.ndarray  # (t,) of the radii
+    efforts: np.ndarray  # (t,) the energy that its rows added
     scatters: np.ndarray | None
     needs: Needs | None
 
 
 def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, lane: int) -> Visit:
-    """Search once for the framed `rows`, then pass over those that are not yet certain."""
+    """Search once for the lane's framed `rows`, then pass over those that are not yet certain."""
     rng = np.random.default_rng([*now.seed, now.number, lane])
-    Z, codes = readonly(stretched(rows.X, state.stretch)), readonly(rows.codes)
-    weights = rows.weights * terms.boosts[codes]
-    weights = (weights / weights.mean()).astype(np.float32)
+    mean_weight = rows.weights @ terms.boosts[rows.codes] / len(rows)
+    if now.lanes > 1:
+        rows = rows.take(_slab(rows.X, state, now, lane))
+    Z = readonly(stretched(rows.X, state.stretch))
+    weights = (rows.weights * terms.boosts[rows.codes] / mean_weight).astype(np.float32)
     temperature = recipe.temperature * now.heat ** (1 - now.number / now.total)
-    found = shortlist(Z, codes, state, LISTED)
-    active = np.flatnonzero(
-        found.rival_gaps - found.own_gaps < recipe.margin + 6 * temperature + 0.05
-    )
+    found = shortlist(Z, rows.codes, state, LISTED + 2 * (terms.majority - 1), terms.majority)
+    active, depths = _uncertain(found, recipe.margin + (HORIZON + 2) * temperature, terms.majority)
+
     centers, radii, energies = state.centers.copy(), state.radii.copy(), state.energies.copy()
     pulls = np.zeros(found.lists.shape, np.float32)
     jitter = _normals(Z.shape[1]) * np.float32(recipe.noise / Z.shape[1] ** 0.5)
     for done in range(PASSES):
         step = recipe.step * now.pace((done + 0.5) / PASSES)
+        order = rng.permutation(len(active))
+        turns = np.array([active[order], rng.integers(_JITTER, size=len(order)), depths[order]])
+        if DEEP and terms.majority > 1:
+            turns[2] = rng.integers(turns[2] + 1)
         energies /= 2
         descend(
-            *(Z, codes, weights, found.lists, rng.permutation(active)),
-            *(jitter, rng.integers(_JITTER, size=len(active))),
-            *(centers, radii, readonly(state.codes), energies, pulls),
+            *(Z, weights, found.lists, found.own, turns, jitter, centers, radii, energies, pulls),
             *(temperature, recipe.margin, _DOUBT, step),
-            0.0 if terms.equal_radii else step * _RADIUS_STEP,
+            0.0 if recipe.equal_radii else step * _RADIUS_STEP,
         )
+
     spread = needs = None
     if recipe.stretch != "none":
         spread = scatters(Z, centers, found.lists, pulls, recipe.stretch == "metric")
     if now.respawns and 0 < now.number < _RESPAWN_UNTIL * now.total:
-        needs = find_needs(Z, codes, weights, found, state, temperature)
-    return Visit(centers, radii, energies, spread, needs)
+        needs = find_needs(Z, rows.codes, weights, found, state, temperature)
+    efforts = energies - state.energies / 2**PASSES
+    touched = np.flatnonzero(efforts > 0)
+    moves, growth = centers[touched] - state.centers[touched], (radii - state.radii)[touched]
+    return Visit(touched, moves, growth, efforts[touched], spread, needs)
 
 
-def merge(visits: list[Visit], state: State, terms: Terms, now: Round) -> State:
-    """Average the lanes, respawn idle cliques and take a step of the stretch."""
-    centers, radii, energies = (
-        sum(getattr(lane, name) for lane in visits) / np.float32(len(visits))
-        for name in ("centers", "radii", "energies")
-    )
+def merge(visits: list[Visit], state: State, recipe: Recipe, terms: Terms, now: Round) -> State:
+    """Join the lanes' moves by their efforts, respawn idle cliques and step the stretch."""
+    centers, radii, total = state.centers.copy(), state.radii.copy(), np.zeros_like(state.energies)
+    for lane in visits:
+        total[lane.touched] += lane.efforts
+    for lane in visits:
+        say = (lane.efforts / total[lane.touched]) ** POWER
+        centers[lane.touched] += say[:, None] * lane.moves
+        radii[lane.touched] += say * lane.growth
+    energies = state.energies / 2**PASSES + total
     merged = State(centers, radii, state.codes.copy(), energies, state.stretch)
     if needs := [lane.needs for lane in visits if lane.needs]:
         respawn(merged, needs, terms.least, terms.most)
-        if terms.equal_radii:
-            radii[:] = 0
-    spreads = [lane.scatters for lane in visits if lane.scatters is not None]
-    if not spreads:
+    limit = 0 if recipe.equal_radii else _RADIUS_LIMIT
+    radii.clip(-limit, limit, out=radii)
+    if recipe.stretch == "none":
         return merged
-    pulled, pushed = np.sum(spreads, axis=0)
+    pulled, pushed = np.sum([lane.scatters for lane in visits if lane.scatters is not None], axis=0)
     step = stretch_step(pulled, pushed, now.pace(0.5))
     stretch = step if state.stretch is None else stretched(state.stretch, step)
     return State(stretched(centers, step), radii, merged.codes, energies, stretch)
+
+
+def _uncertain(found: Shortlist, reach: float, majority: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows to work on, and for each how many nearest cliques of either side to look past.
+
+    A vote is won when the row's `majority`-th own clique is nearer than its `majority`-th rival.
+    """
+    if majority == 1:
+        active = np.flatnonzero(found.rival_gaps - found.own_gaps < reach)
+        return active, np.zeros_like(active)
+    depths = np.minimum(np.minimum(found.own.sum(1), (~found.own).sum(1)), majority) - 1
+    active = np.flatnonzero(depths >= 0)
+    return active, depths[active]
+
+
+def _slab(Z: np.ndarray, state: State, now: Round, lane: int) -> np.ndarray:
+    """The rows of one lane: a slab across a direction in which the centres are spread widely."""
+    sample = state.centers[:: len(state.codes) // 512 + 1].astype(np.float64)
+    sample -= sample.mean(0)
+    direction = np.random.default_rng([*now.seed, now.number]).standard_normal(len(sample)) @ sample
+    direction = sample @ direction @ sample
+    direction = (direction / (np.abs(direction).max() + 1e-300)).astype(np.float32)
+    if state.stretch is not None:
+        direction = stretched(direction, state.stretch.T)
+    order = np.argsort(Z @ direction, kind="stable")
+    return np.array_split(order, now.lanes)[lane]
 
 
 @functools.lru_cache(maxsize=2)

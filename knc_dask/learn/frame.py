@@ -12,6 +12,8 @@ from knc_dask.search.index import Index
 from knc_dask.search.scale import apply_scaling
 
 _LIMIT = 1e12  # in units; squares of it still fit float32
+_UNIT_ROWS = 1000
+_WIDE, _MOST_AXES, _KEPT = 256, 256, 0.93
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,33 +35,48 @@ def stretched(Z: np.ndarray, stretch: np.ndarray | None) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Frame:
-    """A point of the frame is `(scaled - origin) / unit`."""
+    """A point of the frame is `(scaled - origin) @ basis / unit`."""
 
     scaling: Scaling
     origin: np.ndarray  # (d,) zero unless the scaling is "none", which does not centre
     unit: float
+    basis: np.ndarray | None = None  # (d, r) orthonormal, float32; None keeps every feature
+    rest: np.ndarray | None = None  # (d,) the part of the rows' mean that the basis leaves out
+
+    @property
+    def width(self) -> int:
+        return len(self.origin) if self.basis is None else self.basis.shape[1]
 
     def rows(self, rows: Rows) -> Rows:
         """The rows in this frame, centred in float64 before they are rounded."""
-        Z = apply_scaling(self._scaling(1 / self.unit), rows.X, np.float32)
-        return dataclasses.replace(rows, X=np.clip(Z, -_LIMIT, _LIMIT, out=Z))
+        with np.errstate(over="ignore"):
+            Z = apply_scaling(self._scaling(1 / self.unit), rows.X, np.float32)
+        return dataclasses.replace(rows, X=stretched(Z.clip(-_LIMIT, _LIMIT, out=Z), self.basis))
 
     def state(self, cliques: Cliques) -> State:
         """The cliques in this frame, with equal radii."""
         centers = np.clip((cliques.centers - self.origin) / self.unit, -_LIMIT, _LIMIT)
+        centers = stretched(centers.astype(np.float32), self.basis)
         zeros = np.zeros(len(cliques), np.float32)
-        return State(centers.astype(np.float32), zeros, cliques.codes.astype(np.int32), zeros)
+        return State(centers, zeros, cliques.codes.astype(np.int32), zeros)
 
     def cliques(self, state: State) -> tuple[Cliques, Scaling]:
-        """The state's cliques, not yet counted, and the scaling that they live in."""
+        """The state's cliques, not yet counted, and the scaling that they live in.
+
+        Without a stretch that is the frame's own scaling: centres found in a subspace go back to
+        the full space, where equal radii rank them just the same.
+        """
         centers = state.centers.astype(np.float64) * self.unit
         radii = (state.radii.astype(np.float64) - state.radii.min()) * self.unit
         if state.stretch is None:
+            if self.basis is not None:
+                centers = centers @ self.basis.T + self.rest
             centers, scaling = centers + self.origin, self.scaling
-        elif state.stretch.ndim == 1:
+        elif state.stretch.ndim == 1 and self.basis is None:
             scaling = self._scaling(state.stretch)
         else:
-            scaling = dataclasses.replace(self._scaling(1), metric=state.stretch.astype(np.float64))
+            metric = state.stretch if self.basis is None else stretched(self.basis, state.stretch)
+            scaling = dataclasses.replace(self._scaling(1), metric=metric.astype(np.float64))
         return Cliques(centers, radii, np.ones(len(radii)), state.codes), scaling
 
     def _scaling(self, factor: float | np.ndarray) -> Scaling:
@@ -69,10 +86,44 @@ class Frame:
 
 
 def fit_frame(rows: Rows, cliques: Cliques, scaling: Scaling) -> Frame:
-    """The frame whose unit is the median distance from the sample `rows` to a nearest centre."""
-    distances = Index(cliques.centers, scaling=scaling).search(rows.X, 2)[0]
+    """A frame for rows like the sample `rows`, whose unit is their median distance to a centre.
+
+    Wide rows that lie close to a much smaller subspace are projected onto it.
+    """
+    few = rows.take(slice(_UNIT_ROWS))
+    unit = _typical_distance(Index(cliques.centers, scaling=scaling), few.X)
+    frame = Frame(scaling, np.median(cliques.centers, axis=0) * (scaling.kind == "none"), unit)
+    if frame.width < _WIDE or len(rows) < 2 * _MOST_AXES:
+        return frame
+    Z = frame.rows(rows).X
+    mean = Z.mean(0)
+    if (basis := _principal_axes(Z - mean)) is None:
+        return frame
+    rest = (mean - basis @ (mean @ basis)).astype(np.float64) * unit
+    frame = dataclasses.replace(frame, basis=basis, rest=rest)
+    shrink = _typical_distance(Index(frame.state(cliques).centers), frame.rows(few).X)
+    return dataclasses.replace(frame, unit=unit * shrink)
+
+
+def _typical_distance(index: Index, X: np.ndarray) -> float:
+    first, second = index.search(X, 2)[0].T
     # Where rows coincide with centres, the next centre gives the scale.
-    apart = np.where(distances[:, 0] > 1e-3 * distances[:, -1], distances[:, 0], distances[:, -1])
+    apart = np.where(first > 1e-3 * second, first, second)
     apart = apart[(apart > 1e-300) & np.isfinite(apart)]
-    origin = np.median(cliques.centers, axis=0) * (scaling.kind == "none")
-    return Frame(scaling, origin, float(np.median(apart)) if len(apart) else 1.0)
+    return float(np.median(apart)) if len(apart) else 1.0
+
+
+def _principal_axes(Z: np.ndarray) -> np.ndarray | None:
+    """The fewest axes that keep `_KEPT` of the variance of rows they were not fitted to, if
+    those are at most half of the features. Found by a randomised range finder.
+    """
+    checked, fitted = np.split(Z, [len(Z) // 8])
+    most = min(_MOST_AXES, Z.shape[1] // 2)
+    sketch = fitted.T @ (fitted @ fitted[:most].T / np.abs(fitted).max(initial=1) ** 2)
+    axes = np.linalg.qr(sketch)[0]
+    reduced = (fitted @ axes).astype(np.float64)
+    axes = axes @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1].astype(np.float32)
+    kept = np.cumsum(np.square(checked @ axes, dtype=np.float64).sum(0))
+    enough = kept > _KEPT * np.square(checked, dtype=np.float64).sum()
+    # Whole vector registers cost no more than part of one.
+    return np.ascontiguousarray(axes[:, : (enough.argmax() // 32 + 1) * 32]) if enough[-1] else None

@@ -7,7 +7,7 @@ no units, and the total spread is held constant, so that margins keep their mean
 
 import numpy as np
 
-_RATE = 2.0
+_RATE = 4.0
 _LARGEST_STEP = 0.3  # in the logarithm of a length
 _DAMPING = 0.02  # of the mean spread: directions with far less than that move slowly
 _PAIR_CELLS = 2**20

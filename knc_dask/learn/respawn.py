@@ -9,6 +9,7 @@ from knc_dask.learn.frame import State
 from knc_dask.learn.shortlist import Shortlist
 
 _TURNOVER = 0.04  # of the cliques, at most, in one round
+_REACH = 0.3  # units from the rival, which keeps radii alike
 _LEAST_GAIN = 2.0  # rows
 
 
@@ -32,8 +33,8 @@ def find_needs(
     state: State,
     temperature: float,
 ) -> Needs:
-    """Group mistakes by true class and winning clique. A new clique starts half way from that
-    clique to the group's mean, with the radius that wins half of the group.
+    """Group mistakes by true class and winning clique. A new clique starts a little way from that
+    clique towards the group's mean, with the radius that wins half of the group.
     """
     m, rows = len(state.codes), np.arange(len(Z))
     first = found.own.argmax(1)
@@ -55,7 +56,8 @@ def find_needs(
     centers, radii = state.centers[rivals], state.radii[rivals]
     for at, group in enumerate(best):
         members = wrong[groups == group]
-        centers[at] = (centers[at] + Z[members].mean(0)) / 2
+        way = Z[members].mean(0) - centers[at]
+        centers[at] += way * min(0.5, _REACH / (np.linalg.norm(way) + 1e-9))
         reach = np.sort(np.linalg.norm(Z[members] - centers[at], axis=1) - found.gaps[members, 0])
         radii[at] = reach[len(reach) // 2]
     return Needs(worth, gains[best], rivals, keys[best] // m, centers, radii)
@@ -66,7 +68,7 @@ def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarra
 
     Class `c` keeps from `least[c]` to `most[c]` cliques; where those are equal, it swaps its own.
     """
-    worth = sum(need.worth for need in needs) / len(needs)
+    worth = sum(need.worth for need in needs)
     sizes = np.bincount(state.codes, minlength=len(least))
     order = np.argsort(worth, kind="stable")
     idle = order[places(state.codes[order]) < sizes[state.codes[order]] - 1]

@@ -12,7 +12,7 @@ from knc_dask.search.jit import readonly
 
 @dataclass(frozen=True, eq=False)
 class Shortlist:
-    """For each of `n` rows its `k` nearest cliques, of which at least one is of its class."""
+    """For each of `n` rows its `k` nearest cliques, always with some of its own class."""
 
     lists: np.ndarray  # (n, k) int32, nearest first
     gaps: np.ndarray  # (n, k)
@@ -21,17 +21,21 @@ class Shortlist:
     rival_gaps: np.ndarray  # (n,) the smallest of any other class; infinite if none is listed
 
 
-def shortlist(Z: np.ndarray, codes: np.ndarray, state: State, k: int) -> Shortlist:
-    """Search for the stretched rows `Z`. A list without the row's class gives up its last place."""
-    index = Index(state.centers, state.radii.astype(np.float64) - state.radii.min())
-    gaps, lists = index.search(Z, k)
-    gaps -= state.radii.min()
+def shortlist(Z: np.ndarray, codes: np.ndarray, state: State, k: int, n_own: int) -> Shortlist:
+    """Search for the stretched rows `Z`. Lists short of `n_own` give up their last rivals."""
+    least = state.radii.min()
+    gaps, lists = Index(state.centers, state.radii.astype(np.float64) - least).search(Z, k)
+    gaps -= least
     own = state.codes[lists] == codes[:, None]
-    lacking = np.flatnonzero(~own.any(1))
-    members = np.argsort(state.codes, kind="stable")
-    starts, stops = np.searchsorted(state.codes[members], [codes[lacking], codes[lacking] + 1])
-    cliques = readonly(state.centers), readonly(state.radii)
-    add_own(readonly(Z), lacking, starts, stops, members, *cliques, gaps, lists)
-    own[lacking, -1] = True
+    members, sizes = np.argsort(state.codes, kind="stable"), np.bincount(state.codes)
+    short = np.minimum(sizes[codes], n_own) - own.sum(1)
+    for added in range(short.max(initial=0)):
+        rows = np.flatnonzero(short > added)
+        spans = np.searchsorted(state.codes[members], [codes[rows], codes[rows] + 1])
+        cliques = (
+            state.centers.copy(),
+            state.radii.copy(),
+        )  # writable, so that one compilation serves
+        add_own(readonly(Z), rows, spans, members, *cliques, own, gaps, lists)
     own_gaps, rival_gaps = np.where(own, gaps, np.inf).min(1), np.where(own, np.inf, gaps).min(1)
     return Shortlist(lists, gaps, own, own_gaps, rival_gaps)

@@ -4,8 +4,7 @@ import numpy as np
 
 from knc_dask.search.jit import fast_kernel
 
-# A clique that trails by this many temperatures has under 1% of the leader's pull.
-_HORIZON = 5.0
+HORIZON = 5.0  # temperatures: a clique that trails by this has under 1% of the leader's pull
 
 
 @fast_kernel
@@ -21,37 +20,45 @@ def _distance(z: np.ndarray, centers: np.ndarray, j: int) -> float:
 def add_own(
     Z: np.ndarray,
     rows: np.ndarray,
-    starts: np.ndarray,
-    stops: np.ndarray,
+    spans: np.ndarray,
     members: np.ndarray,
     centers: np.ndarray,
     radii: np.ndarray,
+    own: np.ndarray,
     gaps: np.ndarray,
     lists: np.ndarray,
 ) -> None:
-    """End the list of each of `rows` with its nearest clique among `members[start:stop]`."""
+    """For each of `rows`, replace the last rival on its list by the nearest unlisted clique among
+    `members[start:stop]`, where `spans` holds the starts and the stops.
+    """
+    z = np.empty(Z.shape[1], np.float32)
     for at in range(len(rows)):
-        i = rows[at]
-        gaps[i, -1] = np.inf
-        for place in range(starts[at], stops[at]):
+        i, last = rows[at], lists.shape[1] - 1
+        while own[i, last]:
+            last -= 1
+        for f in range(len(z)):
+            z[f] = Z[i, f]
+        for place in range(spans[0, at], spans[1, at]):
             j = members[place]
-            gap = _distance(Z[i], centers, j) - radii[j]
-            if gap <= gaps[i, -1]:
-                gaps[i, -1], lists[i, -1] = gap, j
+            gap = _distance(z, centers, j) - radii[j]
+            if not own[i, last] or gap < gaps[i, last]:
+                listed = False
+                for s in range(lists.shape[1]):
+                    listed |= lists[i, s] == j
+                if not listed:
+                    own[i, last], gaps[i, last], lists[i, last] = True, gap, j
 
 
 @fast_kernel
 def descend(
     Z: np.ndarray,
-    row_codes: np.ndarray,
     weights: np.ndarray,
     lists: np.ndarray,
-    order: np.ndarray,
+    own: np.ndarray,
+    turns: np.ndarray,
     jitter: np.ndarray,
-    jitter_at: np.ndarray,
     centers: np.ndarray,
     radii: np.ndarray,
-    codes: np.ndarray,
     energies: np.ndarray,
     pulls: np.ndarray,
     temperature: float,
@@ -60,51 +67,55 @@ def descend(
     step: float,
     radius_step: float,
 ) -> None:
-    """Step `centers`, `radii` and `energies` in place, once for each row in `order`.
+    """Step `centers`, `radii` and `energies` in place, once for each column of `turns`.
 
-    Each clique on the row's list (which ends at the first -1) scores
-    `-(gap + margin * [same class]) / temperature`. With `own` the softmax mass on the row's class,
-    the loss is `-log(own + doubt)`, which gives up on rows that are probably mislabelled. A step is
+    A turn is a row, where in `jitter` its noise starts, and how many of the nearest cliques to
+    ignore on each side. Each other clique on the row's list scores
+    `-(gap + margin * own) / temperature`. With `mass` the softmax's share on the row's class, the
+    loss is `-log(mass + doubt)`, which gives up on rows that are probably mislabelled. A step is
     divided by the root of the clique's energy, its sum of squared gradients, so that busy and quiet
     cliques move alike. `pulls` receives each gradient: positive draws the clique towards the row.
     """
+    k = lists.shape[1]
     z = np.empty(Z.shape[1], np.float32)
-    distances = np.empty(lists.shape[1], np.float32)
-    scores = np.empty(lists.shape[1], np.float32)
-    for at in range(len(order)):
-        i = order[at]
-        noise = jitter[jitter_at[at] :]
+    distances, scores = np.empty(k, np.float32), np.empty(k, np.float32)
+    for at in range(turns.shape[1]):
+        i, noise = turns[0, at], jitter[turns[1, at] :]
         for f in range(len(z)):
             z[f] = Z[i, f] + noise[f]
-        size, best_own, best_other = 0, np.inf, np.inf
-        while size < lists.shape[1] and lists[i, size] >= 0:
-            j = lists[i, size]
-            distances[size] = _distance(z, centers, j)
-            scores[size] = distances[size] - radii[j]
-            if codes[j] == row_codes[i]:
-                best_own = min(best_own, scores[size])
-            else:
-                best_other = min(best_other, scores[size])
-            pulls[i, size] = 0
-            size += 1
-        lead = (best_other - best_own - margin) / temperature
-        if not lead < _HORIZON:
+        for s in range(k):
+            distances[s] = _distance(z, centers, lists[i, s])
+            scores[s] = distances[s] - radii[lists[i, s]]
+            pulls[i, s] = 0
+
+        best_own = best_rival = np.inf
+        first_own = first_rival = 0
+        for ignored in range(turns[2, at] + 1):
+            if ignored:
+                scores[first_own] = scores[first_rival] = np.inf
+            best_own = best_rival = np.inf
+            for s in range(k):
+                if own[i, s] and scores[s] < best_own:
+                    best_own, first_own = scores[s], s
+                if not own[i, s] and scores[s] < best_rival:
+                    best_rival, first_rival = scores[s], s
+        lead = (best_rival - best_own - margin) / temperature
+        if not lead < HORIZON:
             continue
-        own, other = 0.0, 0.0
-        for s in range(size):
-            same = codes[lists[i, s]] == row_codes[i]
-            lag = (scores[s] - (best_own if same else best_other)) / temperature
-            scores[s] = np.exp(np.float32(-lag)) if lag < _HORIZON else 0
-            own += scores[s] if same else 0
-            other += 0 if same else scores[s]
-        mass = own / (own + other * np.exp(min(-lead, 50.0)))
+
+        own_sum = rival_sum = 0.0
+        for s in range(k):
+            lag = (scores[s] - (best_own if own[i, s] else best_rival)) / temperature
+            scores[s] = np.exp(np.float32(-lag)) if lag < HORIZON else 0
+            own_sum += scores[s] if own[i, s] else 0
+            rival_sum += 0 if own[i, s] else scores[s]
+        mass = own_sum / (own_sum + rival_sum * np.exp(min(-lead, 50.0)))
         force = (1 - mass) * mass / (mass + doubt)
-        for s in range(size):
-            j = lists[i, s]
-            pull = force * scores[s] * (1 / own if codes[j] == row_codes[i] else -1 / other)
+        for s in range(k):
+            pull = force * scores[s] / (own_sum if own[i, s] else -rival_sum)
             if abs(pull) < 0.01:
                 continue
-            pull *= weights[i]
+            j, pull = lists[i, s], pull * weights[i]
             pulls[i, s] = pull
             energies[j] += pull * pull
             move = pull / np.sqrt(energies[j] + 1)

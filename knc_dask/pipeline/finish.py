@@ -15,7 +15,7 @@ from knc_dask.model.settings import FitSettings, Rule
 from knc_dask.pipeline.partition import Training
 from knc_dask.pipeline.refine import Refined
 from knc_dask.pipeline.runner import Future
-from knc_dask.pipeline.tune import Plan, head, held_out_rows
+from knc_dask.pipeline.tune import Plan, held_out_rows, sample_rows
 
 _SAMPLE_ROWS = 2000
 _QUICK_SAMPLE_ROWS = 500
@@ -37,7 +37,7 @@ def finish(training: Training, plan: Plan, refined: Refined) -> Fitted:
     """Measure the cliques. Without held-out rows, a sample of training rows judges the rules."""
     settings, runner, n_classes = training.settings, training.runner, len(training.profile.classes)
     quick = not settings.refine and settings.rule != "auto"
-    sample = training.stripes.submit(0, head, _QUICK_SAMPLE_ROWS if quick else _SAMPLE_ROWS)
+    sample = sample_rows(training, _QUICK_SAMPLE_ROWS if quick else _SAMPLE_ROWS)
     scaling = runner.share(refined.scaling)
     cliques, outside = _set_radii(training, sample, refined.cliques, scaling, refined)
     if settings.refine:
@@ -74,7 +74,9 @@ def _set_radii(
     training: Training, sample: Future, cliques: Cliques, scaling: Future, refined: Refined
 ) -> tuple[Cliques, float]:
     """The cliques with their final radii, and the share of the sample outside them all."""
-    geometric = refined.recipe is None and training.settings.builder not in _POINT_BUILDERS
+    settings = training.settings
+    asked = settings.proportion is not None or settings.reduce_overlap or settings.shared_rows
+    geometric = refined.recipe is None and (asked or settings.builder not in _POINT_BUILDERS)
     if refined.recipe is None and not geometric:
         cliques = dataclasses.replace(cliques, radii=np.zeros(len(cliques)))
     gaps = training.runner.submit(row_gaps, sample, cliques, scaling).result()
@@ -87,6 +89,8 @@ def _recount(
     """Count all rows, and drop cliques below the least size. Also returns the indices kept."""
     size, class_rows = training.settings.min_size, training.profile.class_counts
     least = size * class_rows if size < 1 else np.full(len(class_rows), size)
+    if size == 1 and training.settings.rule in ("vote", "potential"):
+        least = np.zeros(len(class_rows))  # a clique that is no row's nearest still votes
     counted = _count(training, cliques, scaling)
     keep = large_enough(cliques, counted.sizes, least)
     cliques = dataclasses.replace(cliques, counts=counted.counts).take(keep)

@@ -2,10 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from knc_dask.learn.budget import label_budgets, note_distinct, share_budget, total_budget
+from knc_dask.learn.budget import (
+    join_distinct,
+    label_budgets,
+    note_distinct,
+    share_budget,
+    total_budget,
+)
 from knc_dask.learn.scaling import KINDS, choose_kind, fit_scaling, probe, probe_size
 from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
@@ -46,11 +53,26 @@ def head(rows: Rows, size: int) -> Rows:
     return rows.take(np.arange(min(size, len(rows))))
 
 
+def sample_rows(training: Training, size: int) -> Future:
+    """About `size` rows. Without refinement they come from the shards, to spare a shuffle."""
+    if training.settings.refine:
+        return training.stripes.submit(0, head, size)
+    shards, profile = training.shards, training.profile
+    share = min(size, max(_HELD_CELLS // len(profile.means), 200)) / profile.n_rows
+    starts = training.layout.shard_starts
+    parts = [shards.submit(i, _spread, int(starts[i]), share) for i in range(len(shards))]
+    return training.runner.reduce(Rows.concat, parts)
+
+
 def held_out_rows(training: Training, plan: Future) -> Future:
     """The held-out rows of all stripes, of which there are a few thousand at most."""
     stripes = training.stripes
     parts = [stripes.submit(stripe, _held_out, plan) for stripe in range(len(stripes))]
     return training.runner.submit(Rows.concat, parts)
+
+
+def _spread(rows: Rows, start: int, share: float) -> Rows:
+    return rows.take((start + np.arange(len(rows))) * _GOLDEN % 1 < share)
 
 
 def _held_out(rows: Rows, plan: Plan) -> Rows:
@@ -74,13 +96,16 @@ def _share_budget(training: Training) -> np.ndarray:
 
 
 def _count_distinct(training: Training, wanted: np.ndarray) -> np.ndarray:
-    """The distinct rows of each class, up to `wanted`. The first stripe usually settles it."""
-    seen, found = np.empty((0, 2), np.int64), np.ones_like(wanted)
-    for stripe in range(len(training.stripes)):
-        if (found == wanted).all():
-            break
-        seen = training.stripes.submit(stripe, note_distinct, seen, wanted).result()
-        found = np.maximum(np.bincount(seen[:, 0], minlength=len(wanted)), 1)
+    """The distinct rows of each class, up to `wanted`. Its first shard usually settles it."""
+    shards, found = training.shards, np.ones_like(wanted)
+    classes = [training.layout.classes_in(shard) for shard in range(len(shards))]
+    firsts = [i for i, codes in enumerate(classes) if i == 0 or codes[0] not in classes[i - 1]]
+    for wave in (firsts, range(len(shards))):
+        short = np.where(found < wanted, wanted, 0)
+        tasks = [shards.submit(i, note_distinct, short) for i in wave if short[classes[i]].any()]
+        if tasks:
+            seen = training.runner.reduce(partial(join_distinct, wanted=short), tasks).result()
+            found = np.maximum(found, np.bincount(seen[:, 0], minlength=len(wanted)))
     return found
 
 
@@ -109,8 +134,9 @@ def _choose(rows: Rows, agreements: list[np.ndarray]) -> int:
 def _held_shares(training: Training, budgets: np.ndarray) -> np.ndarray:
     """Only refinement holds rows out, and only of classes with rows to spare."""
     counts, n_features = training.profile.class_counts, len(training.profile.means)
+    if not training.settings.refine or len(counts) == 1:
+        return np.zeros(len(counts))
     most = min(_HELD_ROWS, max(_HELD_CELLS // n_features, 200))
     share = min(_HELD_SHARE, most / sum(training.stripes.sizes))
     shares = np.where((counts >= 4) & (budgets <= counts * (1 - share) - 1), share, 0.0)
-    useful = training.settings.refine and len(counts) > 1 and shares @ counts >= _LEAST_HELD_ROWS
-    return shares if useful else np.zeros(len(counts))
+    return shares if shares @ counts >= _LEAST_HELD_ROWS else np.zeros(len(counts))
