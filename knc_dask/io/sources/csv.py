@@ -109,8 +109,8 @@ class CsvPart:
                     use_threads=False, block_size=len(block) + 2, column_names=header.names
                 ),
                 csv.ParseOptions(
-                    dialect.delimiter,
-                    dialect.quote,
+                    delimiter=dialect.delimiter,
+                    quote_char=dialect.quote,
                     escape_char=dialect.escape or False,
                     newlines_in_values=True,
                     invalid_row_handler=on_ragged,
@@ -127,7 +127,7 @@ class CsvPart:
             if ragged:
                 raise UserError(
                     f"A row of {self.file.name} has {ragged[0].actual_columns} cell(s), but the "
-                    f"header has {len(header.names)}: {ragged[0].text[:80]!r}. Correct or remove it."
+                    f"header has {len(header.names)}: {ragged[0].text[:80]!r}. Correct it."
                 ) from None
             if "invalid UTF8" in str(error):
                 raise csv_text.wrong_encoding(self.file, self.encoding) from None

@@ -5,7 +5,7 @@ import io
 import re
 import tempfile
 from dataclasses import dataclass
-from itertools import islice
+from itertools import islice, pairwise
 from typing import BinaryIO
 
 from knc_dask.model.errors import UserError
@@ -157,7 +157,7 @@ def _check_names(names: list[str], file: str) -> None:
         float(name.replace(",", "").replace(".", "", name.count(".") - 1)) for name in numbers
     ]
     # Numbered columns (0, 1, 2; years; wavelengths) are in order, and a row of values seldom is.
-    steps = {b - a for a, b in zip(values, values[1:], strict=False)}
+    steps = {b - a for a, b in pairwise(values)}
     in_order = (steps <= {1} and all(map(str.isdigit, numbers))) or (
         len(values) > 8 and (min(steps) > 0 or max(steps) < 0)
     )

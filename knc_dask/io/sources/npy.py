@@ -6,7 +6,7 @@ import struct
 import tempfile
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import IO
 
@@ -55,7 +55,9 @@ class NpyPart:
         arrays = {name: self.arrays[name] for name in wanted_arrays(self.arrays, set(columns))}
         step = BATCH_BYTES // (sum(array.row_bytes for array in arrays.values()) or 1)
         with ExitStack() as stack:
-            streams = {name: self._open(array, stack) for name, array in arrays.items()}
+            streams = {
+                name: stack.enter_context(self._open(array)) for name, array in arrays.items()
+            }
             for start, stop in spans(self.start, self.stop, max(step, 1)):
                 found: dict[str, pa.Array] = {}
                 for name, array in arrays.items():
@@ -66,19 +68,23 @@ class NpyPart:
                     pa.table(found) if found else rows_only(stop - start), self.file.name, start
                 )
 
-    def _open(self, array: StoredArray, stack: ExitStack) -> tuple[IO[bytes], int]:
+    @contextmanager
+    def _open(self, array: StoredArray) -> Iterator[tuple[IO[bytes], int]]:
         """A stream, and where the array's values begin in it."""
-        stream: IO[bytes] = stack.enter_context(self.file.open())
         whole = self.stop - self.start == array.shape[0]
-        # A whole member goes through zipfile even when it is stored plainly, to check its CRC.
-        if array.offset is not None and not (array.member and whole):
-            return stream, array.offset + array.header_bytes
-        stream = stack.enter_context(zipfile.ZipFile(stream).open(array.member or ""))
-        if array.column_major:  # its rows are scattered, and a member can only be read forwards
-            spool = stack.enter_context(tempfile.TemporaryFile())
-            shutil.copyfileobj(stream, spool, BATCH_BYTES)
-            stream = spool
-        return stream, array.header_bytes
+        with self.file.open() as stream:
+            # A whole member goes through zipfile even when it is stored plainly, to check its CRC.
+            if array.offset is not None and not (array.member and whole):
+                yield stream, array.offset + array.header_bytes
+                return
+            with zipfile.ZipFile(stream).open(array.member or "") as member:
+                if not array.column_major:
+                    yield member, array.header_bytes
+                    return
+                # Its rows are scattered, and a member can only be read forwards.
+                with tempfile.TemporaryFile() as spool:
+                    shutil.copyfileobj(member, spool, BATCH_BYTES)
+                    yield spool, array.header_bytes
 
 
 def plan(request: Request) -> Plan:

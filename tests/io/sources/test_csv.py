@@ -26,7 +26,7 @@ UNTIDY = {
     "CR": CLEAN.replace("\n", "\r"),
     "no last line break": CLEAN.strip(),
     "empty rows": "\n" + CLEAN.replace("\n", "\n\n,,\n  \n"),
-    "title": "Field survey\nMarch, 2024\n\n" + CLEAN.replace("label", "label"),
+    "title": "Field survey\nMarch, 2024\n\n" + CLEAN,
     "padded title": "Field survey;;\n;;\n" + COMMAS,
     "title and decimal commas": "Field survey\n\n" + COMMAS,
     "separator line": "sep=;\n" + COMMAS,
