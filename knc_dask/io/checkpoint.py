@@ -7,31 +7,40 @@ import dataclasses
 import io
 import json
 import sys
+import zipfile
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
+from knc_dask.io.folders import read_file, write_file
+
 T = TypeVar("T")
 
 
-def encode_checkpoint(value: Any) -> bytes:
-    """Dataclasses, NumPy and Arrow arrays, scalars, tuples, lists and dicts, at any depth."""
+def save_checkpoint(url: str, value: Any) -> None:
+    """Write dataclasses, NumPy and Arrow arrays, scalars, tuples, lists and dicts, atomically."""
     arrays: list[np.ndarray] = []
     tree = np.frombuffer(json.dumps(_flatten(value, arrays)).encode(), np.uint8)
     file = io.BytesIO()
     np.savez(file, *arrays, tree=tree, allow_pickle=False)
-    return file.getvalue()
+    write_file(url, file.getvalue())
 
 
-def decode_checkpoint(data: bytes, cls: type[T]) -> T:
-    """The `cls` that was encoded. Dataclasses must be this package's, or from `cls`'s module."""
-    with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
-        value = _rebuild(json.loads(arrays["tree"].tobytes()), arrays, cls.__module__)
-    if not isinstance(value, cls):
-        raise ValueError(f"The checkpoint holds a {type(value).__name__}, not a {cls.__name__}.")
-    return value
+def load_checkpoint(url: str, cls: type[T]) -> T | None:
+    """The `cls` that was saved, or None if it is absent or damaged and must be made again.
+
+    The dataclasses in it must be this package's, or from `cls`'s module.
+    """
+    if (data := read_file(url)) is None:
+        return None
+    try:
+        with np.load(io.BytesIO(data), allow_pickle=False) as arrays:
+            value = _rebuild(json.loads(arrays["tree"].tobytes()), arrays, cls.__module__)
+    except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
+        return None
+    return value if isinstance(value, cls) else None
 
 
 def array_to_bytes(values: pa.Array) -> np.ndarray:

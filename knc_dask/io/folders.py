@@ -1,10 +1,12 @@
 """The few operations on files and folders that the store, the workspace and the sinks share."""
 
+import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
 from knc_dask.io.storage import is_local, locate, write_atomic
+from knc_dask.model.errors import UserError
 
 
 def names_in(url: str) -> list[str]:
@@ -59,6 +61,19 @@ def naming(url: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        if error.filename is not None:
+        if error.filename is None and error.errno:
+            error.filename = url
+        raise
+
+
+@contextmanager
+def writable(url: str) -> Iterator[None]:
+    """Around the first write to a place: being refused there is the user's to put right."""
+    try:
+        yield
+    except OSError as error:
+        refusals = (PermissionError, NotADirectoryError, FileExistsError, FileNotFoundError)
+        if not isinstance(error, refusals) and error.errno != errno.EROFS:
             raise
-        raise OSError(error.errno, error.strerror or str(error), url) from error
+        reason = error.strerror or str(error)
+        raise UserError(f"Cannot write to {url}: {reason}. Check the path and rights.") from error

@@ -6,19 +6,23 @@ finished writes.
 """
 
 import json
+import random
 import socket
 import threading
 import time
 import uuid
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import psutil
 
 from knc_dask.io.folders import names_in, read_file, remove, write_file
+from knc_dask.model.errors import UserError
 
 LEASE_PREFIX = "_lease."
 RENEW_SECONDS = 15
 EXPIRE_SECONDS = 120  # for a holder on another machine, whose process we cannot look up
+WAIT_SECONDS = 900
 
 
 class Lease:
@@ -33,7 +37,10 @@ class Lease:
 
     def acquire(self) -> bool:
         """Try once, without waiting. Two that try at the same moment may both fail."""
-        self._renew()
+        try:
+            self._renew()
+        except FileNotFoundError:  # the last run to leave removed the folder as we were writing
+            self._renew()
         for file in names_in(self._folder):
             if file.startswith(self._prefix) and file != self._file:
                 if _is_live(f"{self._folder}/{file}"):
@@ -62,6 +69,23 @@ class Lease:
         while not self._released.wait(RENEW_SECONDS):
             with suppress(Exception):  # storage is away; the next renewal is still in time
                 self._renew()
+
+
+@contextmanager
+def holding(folder: str, name: str) -> Iterator[None]:
+    """Wait for a lease, and hold it during a `with` block."""
+    lease, deadline = Lease(folder, name), time.monotonic() + WAIT_SECONDS
+    while not lease.acquire():
+        if time.monotonic() > deadline:
+            raise UserError(
+                f"Another run has held {name} in {folder} for over {WAIT_SECONDS // 60} minutes. "
+                "Let it finish or stop it, and try again."
+            )
+        time.sleep(random.uniform(0.05, 0.5))  # unequal waits, so that rivals stop colliding
+    try:
+        yield
+    finally:
+        lease.release()
 
 
 def leased_names(folder: str) -> list[str]:

@@ -9,14 +9,12 @@ Whoever writes, promotes or deletes a version holds a lease on its name meanwhil
 
 import re
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from knc_dask.io.folders import names_in, read_file, remove, write_file
-from knc_dask.io.lease import LEASE_PREFIX, Lease, leased_names
+from knc_dask.io.folders import names_in, read_file, remove, writable, write_file
+from knc_dask.io.lease import LEASE_PREFIX, Lease, holding, leased_names
 from knc_dask.io.model_format import (
     METADATA,
     damaged,
@@ -75,7 +73,7 @@ def write_model(model: Model, url: Url, promote: bool = True, reason: str = "not
     number = max(map(_number, _version_names(url)), default=0) + 1
     version = f"v{number:04d}-{uuid.uuid4().hex[:8]}"
     files = encode_model(model, version, datetime.now(UTC).isoformat(timespec="microseconds"))
-    with _holding(url, version):
+    with writable(url), holding(url, version):
         try:
             if not promote:
                 reject(url, version, reason)
@@ -92,7 +90,7 @@ def write_model(model: Model, url: Url, promote: bool = True, reason: str = "not
 def read_model(url: Url, version: str | None = None) -> Model:
     """The current version, or the one named, with every checksum verified."""
     url = absolute_url(url)
-    if version is None and _is_version(url):
+    if _is_version(url) and version in (None, url.rpartition("/")[2]):
         return _read_group(url)
     name = resolve_version(url, version)
     try:
@@ -117,7 +115,7 @@ def resolve_version(url: Url, version: str | None = None) -> str:
     url = absolute_url(url)
     names = _version_names(url)
     if not names:
-        raise UserError(f"There is no model at {url}. Check the path, or make one with knc fit.")
+        raise no_model(url)
     if version is None:
         if (current := current_version(url)) is None:
             raise UserError(f"No version of the model at {url} is current; see knc versions.")
@@ -159,7 +157,7 @@ def promote(url: Url, version: str) -> str:
     """Make a version current, once it has passed its checksums. Returns its full name."""
     url = absolute_url(url)
     version = resolve_version(url, version)
-    with _holding(url, version):
+    with holding(url, version):
         read_model(url, version)
         _point_to(url, version)
         remove(f"{url}/{_REJECTED}/{version}")
@@ -225,15 +223,10 @@ def prune(url: Url, keep: int) -> list[str]:
     return [version for version in deleted if version in old]
 
 
-@contextmanager
-def _holding(url: str, version: str) -> Iterator[None]:
-    lease = Lease(url, version)
-    if not lease.acquire():
-        raise UserError(f"Another run is changing version {version} at {url}. Try again.")
-    try:
-        yield
-    finally:
-        lease.release()
+def no_model(url: Url) -> UserError:
+    return UserError(
+        f"There is no model at {absolute_url(url)}. Check the path, or make one with knc fit."
+    )
 
 
 def _point_to(url: str, version: str) -> None:

@@ -1,24 +1,17 @@
 """A run's own folder for checkpoints and scratch files, which outlives a crash."""
 
 import hashlib
+import os
 import re
 import time
 import uuid
-import zipfile
 from types import TracebackType
 from typing import Any, TypeVar
 
-from knc_dask.io.checkpoint import decode_checkpoint, encode_checkpoint
-from knc_dask.io.folders import (
-    absent_folders,
-    names_in,
-    read_file,
-    remove,
-    remove_if_empty,
-    write_file,
-)
+from knc_dask.io.checkpoint import load_checkpoint, save_checkpoint
+from knc_dask.io.folders import absent_folders, names_in, remove, remove_if_empty, writable
 from knc_dask.io.lease import Lease, leased_names
-from knc_dask.io.storage import Url, absolute_url
+from knc_dask.io.storage import Url, absolute_url, is_local, locate
 from knc_dask.model.errors import UserError
 from knc_dask.model.version import VERSION
 
@@ -50,16 +43,14 @@ class Workspace:
         self._new_folders = absent_folders(self._home)
         earlier = [name for name in self._folders() if name.startswith(WORK_PREFIX + self._job)]
         fresh = f"{WORK_PREFIX}{self._job}-{int(time.time())}-{uuid.uuid4().hex[:8]}"
-        try:
+        with writable(self._home):
             for name in [*earlier, fresh]:
                 self._lease = Lease(self._home, name)
                 if self._lease.acquire():
                     break
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise UserError(
-                f"Cannot write in {self._home}: {error.strerror or error}. Choose another place."
-            ) from error
         self._name, self.url, self.resumed = name, f"{self._home}/{name}", name != fresh
+        if is_local(locate(self.url)[0]):
+            os.makedirs(self.url, exist_ok=True)
         self._remove_unheld(created_before=time.time() - ABANDONED_SECONDS)
         return self
 
@@ -77,15 +68,11 @@ class Workspace:
 
     def save(self, name: str, value: Any) -> None:
         """Checkpoint a dataclass, atomically."""
-        write_file(f"{self.url}/{name}.npz", encode_checkpoint(value))
+        save_checkpoint(f"{self.url}/{name}.npz", value)
 
     def load(self, name: str, cls: type[T]) -> T | None:
         """The checkpoint, or None if it is absent or damaged and the work must be done again."""
-        data = read_file(f"{self.url}/{name}.npz")
-        try:
-            return None if data is None else decode_checkpoint(data, cls)
-        except (zipfile.BadZipFile, EOFError, KeyError, TypeError, ValueError):
-            return None
+        return load_checkpoint(f"{self.url}/{name}.npz", cls)
 
     def _folders(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, {*names_in(self._home), *leased_names(self._home)}))
