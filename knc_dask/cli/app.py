@@ -45,7 +45,7 @@ class _Commands(click.Group):
 
 def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
     if wanted:
-        from knc_dask.search.paths import active_path
+        from knc_dask.search.kernels.paths import active_path
 
         click.echo(f"knc-dask {VERSION} (search path: {active_path()})")
         ctx.exit()

@@ -1,18 +1,15 @@
 """What each column is for, as far as its name and type tell."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pyarrow as pa
 
 from knc_dask.io.sources.base import Source
+from knc_dask.io.sources.names import is_id_name
 from knc_dask.model.errors import UserError
 from knc_dask.model.schema import Schema
 from knc_dask.model.settings import MAX_FEATURES, TableSettings
-
-# id, row_id, "Individual ID", userId, and the names that a saved row index goes by.
-_ID_NAME = re.compile(r"(?i:(.*[ _.-])?id|unnamed: 0|__index_level_\d+__|)|.*[a-z](Id|ID)")
 
 
 @dataclass(frozen=True)
@@ -140,6 +137,5 @@ def _id_columns(source: Source) -> set[str]:
     return {
         field.name
         for field in source.schema
-        if field.name in index
-        or (_ID_NAME.fullmatch(field.name.strip()) and not is_list(field.type))
+        if field.name in index or (is_id_name(field.name) and not is_list(field.type))
     }
