@@ -6,6 +6,7 @@ import re
 import tempfile
 from dataclasses import dataclass
 from itertools import islice, pairwise
+from statistics import median_high
 from typing import BinaryIO
 
 from knc_dask.model.errors import UserError
@@ -44,20 +45,8 @@ class Dialect:
         rows = [(row, end) for row, end in rows if any(row)]
         if not rows:
             return Header([], len(head), 0)
-        # A saved index has no name, so an empty first cell counts as filled.
-        filled = [1 + sum(map(bool, row[1:])) for row, _ in rows]
-        width = sorted(len(row) for row, _ in rows)[len(rows) // 2]
-        usual = sorted(filled)[len(rows) // 2]
-        at = next(
-            i
-            for i, (row, _) in enumerate(rows)
-            if (
-                2 * filled[i] > usual
-                and len(row) >= min(usual, width - 1)
-                and not row[0].startswith("# ")
-            )
-            or i == len(rows) - 1
-        )
+        width = median_high(len(row) for row, _ in rows)
+        at = _header_index([row for row, _ in rows], width)
         names, end = rows[at]
         n_bytes = sum(map(len, lines[:end]))
         head[:n_bytes].decode()  # names in another encoding must not pass
@@ -140,7 +129,10 @@ def sniff(head: bytes) -> Dialect:
         # DuckDB can take the commas of 1,5;2,5 for separators, so it is not shown them.
         file.write(_COMMA_NUMBER.sub("0", sample).encode())
         file.flush()
-        query = "SELECT Delimiter, Quote, Escape FROM sniff_csv(?, all_varchar=1, ignore_errors=1)"
+        query = (
+            "SELECT Delimiter, Quote, Escape "
+            "FROM sniff_csv(?, all_varchar = true, null_padding = true, ignore_errors = true)"
+        )
         try:
             ((delimiter, quote, escape),) = connection.execute(query, [file.name]).fetchall()
         except duckdb.Error as error:
@@ -148,6 +140,19 @@ def sniff(head: bytes) -> Dialect:
     quote = quote if len(quote) == 1 else '"'
     padded = re.search(rf"{re.escape(delimiter)} +{quote}", sample)
     return Dialect(delimiter, quote, "\\" if escape == "\\" else None, bool(padded))
+
+
+def _header_index(rows: list[list[str]], width: int) -> int:
+    # A saved index has no name, so an empty first cell counts as filled.
+    filled = [1 + sum(map(bool, row[1:])) for row in rows]
+    usual = median_high(filled)
+    for i, (row, below) in enumerate(pairwise(rows)):
+        sparse = 2 * filled[i] <= usual or len(row) < min(usual, width - 1)
+        outdone = filled[i + 1] > filled[i] and not any(map(_NUMERIC.fullmatch, below))
+        has_numbers = any(map(_NUMERIC.fullmatch, rows[-1]))
+        if not sparse and not (outdone and has_numbers):
+            return i
+    return len(rows) - 1
 
 
 def _check_names(names: list[str], file: str) -> None:

@@ -50,7 +50,7 @@ def open_text(file: DataFile, encoding: str) -> Iterator[Any]:
                 raise UserError(f"{file.name} holds {len(names)} files, not one. Unpack it.")
             stream = stack.enter_context(archive.open(names[0]))
         if encoding != "utf-8":
-            stream = pa.transcoding_input_stream(stream, encoding, "utf-8")
+            stream = pa.transcoding_input_stream(pa.input_stream(stream), encoding, "utf-8")
         try:
             yield stream
         except UnicodeError as error:
