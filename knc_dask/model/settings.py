@@ -153,6 +153,26 @@ class ClusterSettings:
             )
 
 
+@dataclass(frozen=True)
+class PublishSettings:
+    """When a fit is needed, whether its version becomes current, and which versions stay."""
+
+    gate: bool | None = False  # None: whenever there is a current version to compare with
+    validation: str | None = None  # a table for the gate, instead of held-out rows; implies it
+    holdout: float = 0.05  # the share of the rows that a gated fit leaves out
+    max_drop: float = 0.0  # percentage points of accuracy that the gate lets go
+    skip_unchanged: bool = False
+    keep_versions: int | None = None  # None keeps them all
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.holdout, Real) and 0 < self.holdout <= 0.25):
+            raise UserError(f"holdout is {self.holdout!r}; give a share above 0, at most 0.25.")
+        if not (isinstance(self.max_drop, Real) and 0 <= self.max_drop <= 100):
+            raise UserError(f"max_drop is {self.max_drop!r}; give percentage points, 0 to 100.")
+        if self.keep_versions is not None:
+            _check_whole("keep_versions", self.keep_versions, 1)
+
+
 def _parse_budget(budget: Any) -> Budget:
     """An int, a float share, "auto" or a dict, from those or from text such as "600" or "1%"."""
     if isinstance(budget, Mapping):
