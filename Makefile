@@ -17,6 +17,7 @@ install: $(VENV)/.base ## install the package, editable, in .venv
 
 demo: install ## run both flows on scikit-learn's digits
 	$(BIN)/knc demo
+	@echo "To have those commands on your PATH: . $(VENV)/bin/activate"
 
 test: $(VENV)/.test ## run the tests; those that need `make tools` are skipped without it
 	$(BIN)/pytest $(PYTEST_ARGS)

@@ -10,6 +10,7 @@ from knc_dask.model.version import VERSION
 
 # Each command, with the module that holds it. Those modules import the pipeline only when run.
 COMMANDS = {
+    "demo": "demo",
     "fit": "fit",
     "score": "score",
     "evaluate": "evaluate",
@@ -18,6 +19,7 @@ COMMANDS = {
     "sweep": "sweep",
     "versions": "versions",
     "rollback": "versions",
+    "serve": "serve",
 }
 
 

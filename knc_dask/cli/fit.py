@@ -1,15 +1,35 @@
 """`knc fit`."""
 
+import sys
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
-from knc_dask.cli.display import note, progress_bars
-from knc_dask.cli.options import cluster_options, fit_options, training_options
-from knc_dask.model.settings import ClusterSettings, FitSettings, TableSettings
+from knc_dask.cli.display import note, printable, progress_bars
+from knc_dask.cli.flows import prefect_option, run_flow
+from knc_dask.cli.options import bundle, cluster_options, fit_options, training_options
+from knc_dask.model.settings import ClusterSettings, FitSettings, PublishSettings, TableSettings
 
 if TYPE_CHECKING:
-    from knc_dask.model.model import Model
+    from knc_dask.pipeline.reduce_summary import ReduceSummary
+
+REJECTED = 3  # exit code
+
+publish_options = bundle(
+    "publish",
+    PublishSettings,
+    click.option(
+        "--gate",
+        is_flag=True,
+        help="Hold some rows out, and promote only if accuracy on them has not really dropped. "
+        f"A rejected version is kept, and the exit code is {REJECTED}.",
+    ),
+    click.option("--validation", metavar="DATA", help="Gate on this table instead."),
+    click.option("--holdout", type=float, metavar="SHARE", help="For --gate. Default: 0.05."),
+    click.option("--max-drop", type=float, metavar="POINTS", help="To let pass. Default: 0."),
+    click.option("--keep-versions", type=int, metavar="N", help="Delete older versions."),
+)
 
 
 @click.command()
@@ -17,32 +37,41 @@ if TYPE_CHECKING:
 @click.option("--model", required=True, metavar="URL", help="Where the new version goes.")
 @training_options
 @fit_options
+@publish_options
+@click.option(
+    "--skip-unchanged/--force",
+    default=None,
+    help="Whether to stop if the table and settings are as last time. Default: with --prefect.",
+)
 @cluster_options
+@prefect_option
 def fit(
-    data: str, model: str, table: TableSettings, settings: FitSettings, cluster: ClusterSettings
+    data: str,
+    model: str,
+    table: TableSettings,
+    settings: FitSettings,
+    publish: PublishSettings,
+    skip_unchanged: bool | None,
+    cluster: ClusterSettings,
+    prefect: bool,
 ) -> None:
     """Reduce a labelled table to a model. DATA is a file, folder, glob or URL."""
-    from knc_dask.pipeline.reduce import reduce_table
+    from knc_dask.pipeline.reduce import plan_reduction, reduce_table
 
-    with progress_bars() as progress:
-        fitted = reduce_table(data, model, table, settings, cluster, progress)
-    print_summary(fitted, model)
+    publish = replace(publish, skip_unchanged=prefect if skip_unchanged is None else skip_unchanged)
+    if prefect:
+        plan_reduction(data, model, table)  # a typo need not wait for a server
+        summary = run_flow("reduce_flow", table, settings, publish, cluster, data=data, model=model)
+    else:
+        with progress_bars() as progress:
+            summary = reduce_table(data, model, table, settings, cluster, publish, progress)
+    print_summary(summary)
+    if summary.status == "rejected":
+        sys.exit(REJECTED)
 
 
-def print_summary(model: "Model", url: str) -> None:
-    figures, n_rows = model.provenance["figures"], int(model.class_counts.sum())
-    for line in model.provenance["notes"]:
+def print_summary(summary: "ReduceSummary") -> None:
+    for line in summary.notes:
         note(line)
-    if figures.get("filled_values"):
-        note(f"Missing values filled with the training median: {figures['filled_values']:,}.")
-    click.echo(
-        f"Reduced {n_rows:,} rows in {len(model.classes):,} classes to {len(model.cliques):,} "
-        f"cliques, {n_rows / len(model.cliques):,.0f}x fewer."
-    )
-    if figures.get("held_out_accuracy") is not None:
-        click.echo(
-            f"Held-out accuracy: {figures['held_out_accuracy']:.2%} on "
-            f"{figures['held_out_rows']:,} rows."
-        )
-    click.echo(f"Rule: {model.rule.name}. Scaling: {model.scaling.kind}.")
-    click.echo(f"Stored as version {model.version} of {url}.")
+    for line in summary.lines():
+        click.echo(printable(line))

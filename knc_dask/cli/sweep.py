@@ -3,6 +3,7 @@
 import click
 
 from knc_dask.cli.display import note, print_table, progress_bars
+from knc_dask.cli.flows import prefect_option, run_flow
 from knc_dask.cli.options import bundle, cluster_options, training_options
 from knc_dask.model.settings import (
     BUILDERS,
@@ -69,6 +70,7 @@ recipe_options = bundle(
 @training_options
 @recipe_options
 @cluster_options
+@prefect_option
 def sweep(
     data: str,
     out: str,
@@ -78,12 +80,17 @@ def sweep(
     table: TableSettings,
     fit: FitSettings,
     cluster: ClusterSettings,
+    prefect: bool,
 ) -> None:
     """Compare budgets, builders and rules with 1-NN on all rows."""
     from knc_dask.report.sweep import sweep_table
 
-    with progress_bars() as progress:
-        found = sweep_table(data, out, table, fit, settings, cluster, test, overwrite, progress)
+    if prefect:
+        places = {"data": data, "out": out, "test": test, "overwrite": overwrite}
+        found = run_flow("sweep_flow", settings, table, fit, cluster, **places)
+    else:
+        with progress_bars() as progress:
+            found = sweep_table(data, out, table, fit, settings, cluster, test, overwrite, progress)
     print_sweep(found, out)
 
 

@@ -126,7 +126,9 @@ class ScoreJob:
         # Whether a run overwrites has no bearing on its parts.
         job = [self._version, self._rule, self._table, kept, describe_columns(schema)]
         work_url = self._output.stage(schema, repr([job, source.files, len(source.pieces)]))
-        runner = held.enter_context(open_runner(self._cluster, source.n_bytes, self._progress))
+        reads = [self._model_url, *source.files]
+        runner = open_runner(self._cluster, source.n_bytes, self._progress, reads, work_url)
+        held.enter_context(runner)
         idle_threads = runner.n_threads // len(source.pieces)
         self._runner = runner
         self._recipe = Recipe(

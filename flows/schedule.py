@@ -1,0 +1,84 @@
+"""Serving flows on cron schedules, from a TOML file."""
+
+import difflib
+import tomllib
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import prefect
+from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLimitStrategy
+from prefect.deployments.runner import RunnerDeployment
+from prefect.schedules import Cron
+from prefect.types.entrypoint import EntrypointType
+
+from knc_dask.io.storage import redact
+from knc_dask.model.errors import UserError
+
+from .declare import check_parameters
+from .reduce import reduce_flow
+from .score import score_flow
+from .server import connected
+
+# Each table's flow, and the defaults that suit a schedule.
+TABLES = {
+    "reduce": (reduce_flow, {"gate": True}),
+    "score": (score_flow, {"incremental": True}),
+}
+
+_ONE_AT_A_TIME = ConcurrencyLimitConfig(
+    limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
+)
+
+
+def serve_file(path: str, port: int, note: Callable[[str], None]) -> None:
+    """Register the file's schedules and run them, until interrupted."""
+    deployments = read_deployments(path)
+    with connected(port) as url:
+        names = ", ".join(deployment.full_name for deployment in deployments)
+        note(f"Serving {names} on {redact(str(url)).removesuffix('/api')}. Ctrl-C stops.")
+        prefect.serve(*deployments, print_starting_message=False)
+
+
+def read_deployments(path: str) -> list[RunnerDeployment]:
+    """One for each table. Every mistake that the file can show is found now, not at night."""
+    try:
+        tables = tomllib.loads(Path(path).read_text("utf-8-sig"))
+    except ValueError as error:
+        raise UserError(f"{path} is not valid TOML: {error}.") from None
+    name, timezone = tables.pop("name", Path(path).stem), tables.pop("timezone", "UTC")
+    known = f"Give {', '.join(f'[{table}]' for table in TABLES)}, or some of them."
+    if not tables:
+        raise UserError(f"{path} schedules nothing. {known}")
+    deployments = []
+    for table, values in tables.items():
+        if table not in TABLES or not isinstance(values, dict):
+            raise UserError(f"{path} has the unknown entry {table!r}. {known}")
+        try:
+            deployments.append(_deploy(table, values, str(name), timezone))
+        except (ValueError, TypeError) as error:
+            raise UserError(f"In [{table}] of {path}: {error}") from None
+    return deployments
+
+
+def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> RunnerDeployment:
+    flow, defaults = TABLES[table]
+    known = ["cron", *flow.parameters.properties]
+    for key in values.keys() - known:
+        close = difflib.get_close_matches(key, known, 1)
+        hint = f"Did you mean {close[0]}?" if close else f"The keys are {', '.join(known)}."
+        raise UserError(f"{key!r} is unknown. {hint}")
+    if absent := [key for key in ("cron", *flow.parameters.required) if key not in values]:
+        raise UserError(f"{absent[0]} is missing.")
+    parameters = defaults | values
+    schedule = Cron(parameters.pop("cron"), timezone=timezone)
+    check_parameters(*parameters.values())
+    flow.bind(**parameters)
+    return RunnerDeployment.from_flow(
+        flow,
+        name,
+        schedule=schedule,
+        parameters=parameters,
+        concurrency_limit=_ONE_AT_A_TIME,
+        entrypoint_type=EntrypointType.MODULE_PATH,
+    )
