@@ -6,6 +6,7 @@ or with the square of the classes.
 
 from collections import Counter
 from collections.abc import Iterable
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pyarrow as pa
@@ -25,6 +26,9 @@ from knc_dask.search.scorer import Scorer
 Tally = Counter[tuple[int | str, int]]
 
 SKIPPED = -3  # the actual code of a row that is left out for a missing value
+
+# A worker's tasks share one copy of the model, and so pack it once for as long as it is there.
+_scorers: WeakKeyDictionary[Model, dict[Rule, Scorer]] = WeakKeyDictionary()
 
 
 def evaluate_model(
@@ -58,10 +62,14 @@ def encode_truth(
 
 
 def tally_batches(
-    batches: Iterable[Batch], model: Model, rule: Rule, names: list[str], label: str, missing: str
+    batches: Iterable[Batch],
+    model: Model,
+    scorer: Scorer,
+    names: list[str],
+    label: str,
+    missing: str,
 ) -> Tally:
     """Count the pairs in batches that hold the feature columns `names`, and `label`."""
-    scorer = Scorer.for_model(model, rule)
     tally: Tally = Counter()
     for batch in batches:
         encoded = encode_features(batch, names, model.schema, missing)
@@ -105,7 +113,10 @@ def _tally_piece(
     piece: Piece, model: Model, rule: Rule, names: list[str], label: str, missing: str
 ) -> Tally:
     batches = piece.batches(list(dict.fromkeys([*names, label])))
-    return tally_batches(batches, model, rule, names, label, missing)
+    scorers = _scorers.setdefault(model, {})
+    if rule not in scorers:
+        scorers[rule] = Scorer.for_model(model, rule)
+    return tally_batches(batches, model, scorers[rule], names, label, missing)
 
 
 def _count_pairs(actual: np.ndarray, predicted: np.ndarray) -> Tally:

@@ -22,7 +22,8 @@ from knc_dask.pipeline.fit import fit_model
 from knc_dask.pipeline.profile import profile_source
 from knc_dask.pipeline.runner import Future, Runner, ThreadRunner
 from knc_dask.pipeline.sweep_baseline import submit_baseline
-from knc_dask.pipeline.sweep_splits import Split, fold_sources, make_split
+from knc_dask.pipeline.sweep_splits import Split, fold_sources, limit_test_rows, make_split
+from knc_dask.search.scorer import Scorer
 
 COPIES_PER_FIT = 8  # of the table: what a task's memory must hold for a fit to run inside it
 
@@ -121,11 +122,14 @@ def _split(
     seed: int,
     runner: Runner,
 ) -> list[Split]:
+    limit = limit_test_rows(profile, 1 if test else n_folds)
     if test:
-        return [make_split(source, profile, test, seed, runner)]
+        return [make_split(source, profile, test, limit, table.missing, seed, runner)]
     folds = (fold_sources(source, profile, n_folds, fold, seed) for fold in range(n_folds))
     return [
-        make_split(rest, profile_source(rest, table, runner), fold, seed, runner)
+        make_split(
+            rest, profile_source(rest, table, runner), fold, limit, table.missing, seed, runner
+        )
         for rest, fold in folds
     ]
 
@@ -195,7 +199,8 @@ def _test(
     for name in rules:
         rule = model.rule if name == "auto" else Rule(name, fit.k, fit.weighting)
         start = time.perf_counter()
-        tally = tally_batches([test_rows], model, rule, names, label, table.missing)
+        scorer = Scorer.for_model(model, rule)
+        tally = tally_batches([test_rows], model, scorer, names, label, table.missing)
         seconds = time.perf_counter() - start
         found = summarise(tally, model, rule, test_rows.file)
         scores = found.rows, found.accuracy, found.balanced_accuracy

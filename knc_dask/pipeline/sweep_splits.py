@@ -7,17 +7,22 @@ import numpy as np
 import pyarrow as pa
 
 from knc_dask.io.sources.base import Batch, Piece, Source
+from knc_dask.io.sources.plan import keep_rows
 from knc_dask.io.table.columns import match_columns
+from knc_dask.io.table.encode import encode_features
 from knc_dask.io.table.labels import encode_labels
+from knc_dask.learn.layout import scramble
 from knc_dask.model.errors import UserError
 from knc_dask.model.profile import Profile
+from knc_dask.model.schema import Schema
 from knc_dask.pipeline.evaluate import find_label
 from knc_dask.pipeline.runner import Future, Runner
 
-# The baseline compares every training row with every test row, so these keep its time linear in
-# the table, and let one task hold the test rows.
-MAX_TEST_ROWS = 200_000
-MAX_TEST_VALUES = 2**24
+# The baseline compares every training row with every test row. Bounding the test rows keeps its
+# time linear in the table, and lets one task hold them.
+BASELINE_WORK = 4 * 10**12  # multiply-adds: a minute or two of one core
+LEAST_TEST_ROWS, MOST_TEST_ROWS = 10_000, 200_000
+MOST_TEST_VALUES = 2**24
 
 
 def fold_sources(
@@ -63,18 +68,16 @@ class _FoldPiece:
             ranks = seen[local] + np.arange(len(rows)) - np.searchsorted(local, local)
             seen += np.bincount(local, minlength=len(seen))
             folds = _assign_folds(self.codes[local], ranks, self.n_folds, self.seed)
-            kept = np.sort(rows[(folds == self.fold) == self.inside])
-            if len(kept):
-                yield Batch(batch.table.select(columns).take(kept), batch.file, batch.first_row)
+            kept = np.zeros(len(batch.table), bool)
+            kept[rows] = (folds == self.fold) == self.inside
+            if kept.any():
+                yield keep_rows(replace(batch, table=batch.table.select(columns)), pa.array(kept))
 
 
 def _assign_folds(codes: np.ndarray, ranks: np.ndarray, n_folds: int, seed: int) -> np.ndarray:
     """Deal each run of `n_folds` rows of a class one to a fold, from a pseudo-random start."""
-    bits = (codes.astype(np.uint64) << 40) + (ranks // n_folds).astype(np.uint64)
-    bits += np.random.SeedSequence(seed).generate_state(1, np.uint64)
-    for shift, factor in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):  # SplitMix64
-        bits = (bits ^ (bits >> shift)) * np.uint64(factor)
-    return (ranks + (bits >> 33).astype(np.int64)) % n_folds
+    starts = scramble((codes.astype(np.int64) << 40) + ranks // n_folds, seed) % n_folds
+    return (ranks + starts.astype(np.int64)) % n_folds
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,15 +90,29 @@ class Split:
     test_share: float  # of the test table or fold that is in it
 
 
+def limit_test_rows(profile: Profile, n_splits: int) -> int:
+    """The most rows that each split tests on."""
+    n_features = profile.schema.n_features
+    affordable = BASELINE_WORK // (profile.n_rows * (n_features + 16))
+    in_all = min(max(affordable, LEAST_TEST_ROWS), MOST_TEST_ROWS)
+    return min(max(in_all // n_splits, 100), MOST_TEST_VALUES // n_features)
+
+
 def make_split(
-    training: Source, profile: Profile, test: Source, seed: int, runner: Runner
+    training: Source,
+    profile: Profile,
+    test: Source,
+    limit: int,
+    missing: str,
+    seed: int,
+    runner: Runner,
 ) -> Split:
-    """Load the test rows, or a uniform sample of them if they are beyond the limits."""
+    """Load the test rows, or a uniform sample of about `limit` if there are more."""
     columns = [*match_columns(test, profile.schema), find_label(test, profile.schema.label)]
-    counts = runner.gather([runner.submit(_count_rows, p, columns[-1]) for p in test.pieces])
+    job = columns, runner.share(profile.schema), missing
+    counts = runner.gather([runner.submit(_check_and_count, piece, *job) for piece in test.pieces])
     if not sum(counts):
         raise UserError(f"{test.name} has no rows to test on. Give more rows, or fewer folds.")
-    limit = min(MAX_TEST_ROWS, MAX_TEST_VALUES // profile.schema.n_features)
     share = min(1.0, limit / sum(counts))
     samples = [
         runner.submit(_sample, piece, columns, share, (seed, i))
@@ -105,8 +122,10 @@ def make_split(
     return Split(training, profile, runner.submit(_join, samples, test.name), share)
 
 
-def _count_rows(piece: Piece, column: str) -> int:
-    return sum(len(batch.table) for batch in piece.batches([column]))
+def _check_and_count(piece: Piece, columns: list[str], schema: Schema, missing: str) -> int:
+    """Encoding reports a bad cell now: before any fit, and while its file and row are known."""
+    batches = piece.batches(columns)
+    return sum(len(encode_features(batch, columns[:-1], schema, missing).X) for batch in batches)
 
 
 def _sample(piece: Piece, columns: list[str], share: float, seed: tuple[int, int]) -> pa.Table:

@@ -8,6 +8,7 @@ from matplotlib.collections import PolyCollection
 from matplotlib.colors import to_rgba_array
 from matplotlib.image import imsave
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from sklearn.preprocessing import normalize
 from sklearn.utils.extmath import randomized_svd
 
 from knc_dask.model.cliques import Cliques
@@ -16,10 +17,11 @@ from knc_dask.model.model import Model
 from knc_dask.report.model import class_sizes, model_facts
 from knc_dask.report.page import render
 from knc_dask.report.plot import COLORS, GREY, encode, new_axes
-from knc_dask.report.text import label_text
+from knc_dask.report.text import counted, label_text
 from knc_dask.search.scale import invert_scaling
 
 MAX_CIRCLES = 2_000
+FAR_OUT = 5  # times the distance from the middle within which nine projected centres in ten lie
 MAX_CLASS_ROWS = 100
 MAX_IMAGES_PER_CLASS = 16
 MAX_IMAGE_VALUES = 1_500_000  # of all centres shown as images
@@ -71,17 +73,22 @@ def _draw_cliques(model: Model, colors: np.ndarray) -> tuple[bytes, str]:
             "Drawn to scale in the input's units; the model's scaling may stretch the circles."
         )
     else:
-        points, shares = _project(cliques.centers)
+        points = _project(cliques.centers)
+        lengths = np.hypot(*points.T)
+        near = lengths <= FAR_OUT * (np.quantile(lengths, 0.9) or np.inf)
+        cliques, points = cliques.take(near), points[near]
         shrink = _shrink_to_fit(points, cliques.radii)
         outlines = _outlines(points, cliques.radii * shrink)
-        names = [f"component {i + 1} ({share:.0%} of the spread)" for i, share in enumerate(shares)]
+        names = ["first component", "second component"]
         axes.set_aspect("equal", adjustable="datalim")
-        caption = "Projected on the two directions along which the centres spread most."
+        caption = "Projected on the two directions along which most centres spread."
         caption += " Circles that overlap here may be far apart."
         if shrink < 1:
             caption += f" Radii are drawn {1 / shrink:,.1f} times smaller, to keep them distinct."
-    if len(cliques) < len(model.cliques):
-        caption += f" Shown: the {len(cliques):,} that hold the most rows, class by class."
+        if not near.all():
+            caption += f" Far outside the picture: {counted(int((~near).sum()), 'clique')}."
+    if len(model.cliques) > MAX_CIRCLES:
+        caption += f" Only the {MAX_CIRCLES:,} with the most rows, class by class, are drawn."
     fills = colors[cliques.codes].tolist()
     faces, edges = to_rgba_array(fills, 0.18), to_rgba_array(fills, 0.75)
     axes.add_collection(PolyCollection(list(outlines), facecolors=faces, edgecolors=edges, lw=0.7))
@@ -103,12 +110,11 @@ def _outlines(points: np.ndarray, radii: np.ndarray) -> np.ndarray:
     return points[:, None] + radii[:, None, None] * _UNIT_CIRCLE
 
 
-def _project(centers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The first two principal components, and each one's share of the variance."""
-    centred = centers - centers.mean(0)
-    left, values, _ = randomized_svd(centred, min(2, *centred.shape), random_state=0)
-    points = np.pad(left * values, ((0, 0), (0, 2 - len(values))))
-    return points, (points**2).sum(0) / ((centred**2).sum() or 1)
+def _project(centers: np.ndarray) -> np.ndarray:
+    """Two principal components, found from directions alone so that outliers cannot claim them."""
+    centred = centers - np.median(centers, axis=0)
+    _, _, axes = randomized_svd(normalize(centred), min(2, *centred.shape), random_state=0)
+    return np.pad(centred @ axes.T, ((0, 0), (0, 2 - len(axes))))
 
 
 def _shrink_to_fit(points: np.ndarray, radii: np.ndarray) -> float:
@@ -116,7 +122,7 @@ def _shrink_to_fit(points: np.ndarray, radii: np.ndarray) -> float:
 
     In many dimensions a radius exceeds the spread along any two, and true shadows merge in a blot.
     """
-    cloud, circles = 4 * points.std(0).prod(), (radii**2).sum()
+    cloud, circles = 3 * points.std(0).prod(), (radii**2).sum()
     return math.sqrt(cloud / circles) if 0 < cloud < circles else 1.0
 
 

@@ -51,10 +51,11 @@ def plot_sweep(sweep: Sweep, kind: str) -> bytes:
     baseline = 100 * sweep.baseline.accuracy.mean
     least = baseline - sweep.tolerance
     axes.axhline(baseline, color=INK, lw=1.2, label=f"1-NN on all rows: {baseline:.2f}%")
-    axes.axhline(least, color=INK, lw=0.8, ls=":", label=f"{sweep.tolerance:g} points below it")
+    if sweep.tolerance:
+        axes.axhline(least, color=INK, lw=0.8, ls=":", label=f"{sweep.tolerance:g} points below it")
     if chosen := sweep.smallest:
         point = chosen.cliques, 100 * chosen.accuracy.mean
-        axes.plot(*point, "o", ms=14, mfc="none", mec=INK, label="smallest within that")
+        axes.plot(*point, "o", ms=14, mfc="none", mec=INK, label="smallest good model")
 
     axes.set(xscale="log", xlabel="cliques", ylabel="accuracy, %")
     axes.set_ylim(max(axes.get_ylim()[0], 0), min(axes.get_ylim()[1], 100.5))

@@ -7,9 +7,10 @@ from knc_dask.model.settings import Rule
 
 def label_text(label: object, most_chars: int = 40) -> str:
     """A short form of a user's label or column name, with control characters spelled out."""
-    text = str(label)[: most_chars + 1]
-    text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-    return text if len(text) <= most_chars else text[: most_chars - 1] + "…"
+    text = str(label)
+    if len(text) > most_chars:  # labels often differ only at their ends
+        text = text[: most_chars // 2] + "…" + text[-((most_chars - 1) // 2) :]
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
 
 
 def percent(share: float | None) -> str:

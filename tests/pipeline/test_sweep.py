@@ -106,7 +106,7 @@ def test_cross_validation_gives_the_same_figures_wherever_it_runs(
 
 
 def test_a_large_test_table_is_sampled_and_the_result_says_so(tmp_path, monkeypatch):
-    monkeypatch.setattr(sweep_splits, "MAX_TEST_ROWS", 100)
+    monkeypatch.setattr(sweep_splits, "MOST_TEST_ROWS", 100)
     found = run(source_of(*blobs(90, 0)), source_of(*blobs(1000, 1)), tmp_path, trials=1)
     assert 70 < found.test_rows < 130
     assert "10.0%" in found.notes[-1]
