@@ -4,6 +4,7 @@ import importlib
 from collections.abc import Collection
 
 from knc_dask.io.sources.base import Source
+from knc_dask.io.sources.files import reading
 from knc_dask.io.sources.formats import find_table
 from knc_dask.io.sources.pieces import assemble
 from knc_dask.io.sources.plan import Plan, Request
@@ -35,5 +36,6 @@ def open_source(url: Url, table: TableSettings, skip_files: Collection[str] = ()
             f"{found.url} is {found.format.title}. Install knc-dask[{found.format.extra}]."
         ) from error
     request = Request(found.url, found.files, table, where, frozenset(skip_files))
-    plan: Plan = reader.plan(request)
+    with reading(found.url):
+        plan: Plan = reader.plan(request)
     return assemble(request, plan, found.notes)

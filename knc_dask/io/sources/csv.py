@@ -148,7 +148,7 @@ def plan(request: Request) -> Plan:
     # Types come from the table's start whichever files are wanted, so a filter cannot change them.
     with open_text(request.files[0], encoding) as stream:
         head = stream.read(HEAD_BYTES)
-        if b"\0" in head[:1024]:  # UTF-16 without a mark is valid UTF-8
+        if head.count(0) > len(head) // 4:  # UTF-16 without a mark can be valid UTF-8
             raise csv_text.wrong_encoding(request.files[0], encoding)
         dialect = sniff(head)
         header = dialect.header(head, request.files[0].name)
@@ -168,6 +168,11 @@ def plan(request: Request) -> Plan:
             notes.append(f"Labels are kept as text, as {label!r} is too long to check beforehand.")
         else:
             columns[label] = Column(exact_kind(_distinct(untyped, label)))
+
+    if whole and (word := _totals_word(sample)):
+        notes.append(
+            f"The last row begins with {word!r}. It is read as data; remove it if it is not."
+        )
 
     files = request.wanted(request.files)
     parts = [CsvPart(file, encoding, dialect, columns) for file in files]
@@ -200,6 +205,12 @@ def _sample(parts: Sequence[CsvPart]) -> tuple[dict[str, pa.ChunkedArray], bool]
         # A separator at the end of each row makes no column.
         if not (name.startswith("Unnamed: ") and trimmed(cells).null_count == len(cells))
     }, whole
+
+
+def _totals_word(sample: dict[str, pa.ChunkedArray]) -> str | None:
+    first = trimmed(next(iter(sample.values()))).to_pylist()
+    totals = [cell for cell in first if cell and cell.lower() in ("total", "grand total", "sum")]
+    return totals[0] if totals and totals == first[-1:] else None
 
 
 def _distinct(parts: Sequence[CsvPart], name: str) -> pa.ChunkedArray:

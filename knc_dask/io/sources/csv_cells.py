@@ -144,7 +144,7 @@ def _decimal_marks(numbers: Cells) -> set[str]:
     marks = set()
     if _any(numbers, ",|\\..*\\.") and not _all(numbers, f"{_PLAIN}|{_GROUPED}"):
         marks.add(",")
-    if not _all(numbers, f"{_COMMA}|inf"):
+    if not _all(numbers, f"{_COMMA}|(?i:inf)"):
         marks.add(".")
     return marks
 

@@ -9,7 +9,7 @@ import fsspec
 
 from knc_dask.io.sources.files import DataFile, natural_key, reading
 from knc_dask.io.sources.hive import with_partitions
-from knc_dask.io.storage import Url, absolute_url, check_no_credentials, locate, redact
+from knc_dask.io.storage import Url, absolute_url, check_no_credentials, is_local, locate, redact
 from knc_dask.model.errors import UserError
 
 COMPRESSIONS = (".gz", ".bz2", ".xz", ".zst", ".lz4", ".zip")
@@ -103,12 +103,14 @@ def _list(fs: fsspec.AbstractFileSystem, path: str) -> tuple[str, dict[str, dict
         root, matches = path, {path: fs.info(path)} if fs.exists(path) else {}
     else:
         root, matches = posixpath.dirname(path[: wildcard.start()]), fs.glob(path, detail=True)
+    strict = {"on_error": "raise"} if is_local(fs) else {}  # or locked folders are left out
     listing = {}
     pending = list(matches.items())
     while pending:
         name, info = pending.pop()
         if info["type"] == "directory" or (info.get("islink") and fs.isdir(name)):
-            pending += [item for item in fs.find(name, detail=True).items() if item[0] != name]
+            found = fs.find(name, detail=True, **strict)
+            pending += [item for item in found.items() if item[0] != name]
         elif not name.endswith("/"):  # a folder's placeholder in an object store
             listing[name] = {**info, "name": name}
     return root, listing

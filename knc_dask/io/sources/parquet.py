@@ -22,7 +22,8 @@ from knc_dask.io.sources.plan import (
 )
 from knc_dask.io.sources.predicates import Predicate
 
-_BUFFER_BYTES = 2**16  # per column; with a buffer, Arrow reads a row group page by page
+# Given any buffer, Arrow reads a row group page by page. Pages bypass a small one, saving a copy.
+_BUFFER_BYTES = 2**12
 _REMOTE_BUFFERS_BYTES = 64 * 2**20  # over all columns, where each read is a request
 _TEXT_BYTES = 32  # assumed of a cell at least, as a dictionary hides the decoded size
 

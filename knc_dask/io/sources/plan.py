@@ -136,5 +136,9 @@ def _wider(first: pa.DataType, second: pa.DataType) -> pa.DataType:
     if len({type.list_size for type in (first, second) if pa.types.is_fixed_size_list(type)}) > 1:
         # The first row of the wrong length will be named when it is read.
         first, second = pa.list_(first.value_type), pa.list_(second.value_type)
+    for text, other in ((first, second), (second, first)):
+        # As when pandas saves a text column with no values as floats.
+        if text in (pa.string(), pa.large_string()) and pa.types.is_primitive(other):
+            return text
     pair = [pa.schema({"": first}), pa.schema({"": second})]
     return pa.unify_schemas(pair, promote_options="permissive").field(0).type

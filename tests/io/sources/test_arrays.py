@@ -1,3 +1,6 @@
+import json
+import pickle
+
 import numpy as np
 import pytest
 import zarr
@@ -64,3 +67,16 @@ def test_a_zarr_coordinate_is_an_index(tmp_path):
     for name in ("sample", "height"):
         group.create_array(name, data=np.arange(3), dimension_names=["sample"])
     assert source_at(tmp_path).schema.pandas_metadata["index_columns"] == ["sample"]
+
+
+@pytest.mark.parametrize(
+    "codecs",
+    [{"compressor": {"id": "pickle"}}, {"compressor": None, "filters": [{"id": "pickle"}]}],
+)
+def test_a_pickle_codec_is_refused(tmp_path, codecs):
+    zarr.open_group(tmp_path, mode="w", zarr_format=2).create_array("X", data=np.ones(3))
+    metadata = json.loads((tmp_path / "X/.zarray").read_text())
+    (tmp_path / "X/.zarray").write_text(json.dumps(metadata | codecs))
+    (tmp_path / "X/0").write_bytes(pickle.dumps(Tripwire()))
+    with pytest.raises(UserError, match="'pickle'"):
+        read(tmp_path)

@@ -164,3 +164,7 @@ def test_a_folder_whose_files_differ(tmp_path):
     put(tmp_path / "day=3/short.csv", "x\n5\n")
     with pytest.raises(UserError, match=r"'y' is missing from .*short\.csv"):
         read(tmp_path)
+
+
+def test_a_row_of_totals_is_pointed_out(path):
+    assert "begins with 'Total'" in source_at(put(path, "label,x\na,1\nb,2\nTotal,3\n")).notes[-1]

@@ -60,3 +60,14 @@ def test_what_is_not_one_table_is_refused(tmp_path):
     put(tmp_path / ".hoodie/hoodie.properties", "a=b")
     with pytest.raises(UserError, match="Hudi"):
         source_at(tmp_path)
+
+
+def test_a_wrong_key_is_a_message_that_does_not_repeat_it(s3_url, monkeypatch):
+    url = put_parquet(f"{s3_url}/t.parquet", {"x": [1]})
+    assert read(s3_url) == {"x": [1]}
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-dummy-key")
+    monkeypatch.setattr("s3fs.S3FileSystem.cachable", False)
+    monkeypatch.setattr("s3fs.S3FileSystem._cache", {})
+    with pytest.raises(UserError, match="credentials") as error:
+        source_at(url)
+    assert "not-the-dummy-key" not in str(error.value)

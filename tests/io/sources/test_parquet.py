@@ -39,7 +39,7 @@ def test_dictionaries_differ_from_file_to_file(tmp_path):
         (pa.array([2**24 + 1], pa.int32()), pa.array([0.5], pa.float32())),
         (pa.array([0.5], pa.float32()), pa.array([0.1])),
         (pa.array([None]), pa.array(["a"])),
-        (pa.array([float("nan")], from_pandas=True, type=pa.float64()), pa.array([3])),
+        (pa.array([None], pa.float64()), pa.array(["a"])),
         (pa.array(["a"]), pa.array(["b"], pa.large_string())),
         (pa.array([[1, 2]], pa.list_(pa.float32(), 2)), pa.array([[0.1, 0.2], None])),
         (pa.array([[1, 2]], pa.list_(pa.int8(), 2)), pa.array([[1]], pa.list_(pa.int8(), 1))),
@@ -53,8 +53,8 @@ def test_types_widen(tmp_path, first, second):
 
 def test_types_that_conflict_name_both_files(tmp_path):
     put_parquet(tmp_path / "a.parquet", {"x": [1]})
-    put_parquet(tmp_path / "b.parquet", {"x": ["one"]})
-    with pytest.raises(UserError, match=r"'x' is int64 in .*a\.parquet, but string in .*b\.parq"):
+    put_parquet(tmp_path / "b.parquet", {"x": [True]})
+    with pytest.raises(UserError, match=r"'x' is int64 in .*a\.parquet, but bool in .*b\.parq"):
         source_at(tmp_path)
 
 
