@@ -24,6 +24,7 @@ _RADIUS_STEP = 0.1  # relative to a centre's
 _RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative without swelling
 _DOUBT = 0.01
 _RESPAWN_UNTIL = 0.6  # of a run
+_SLAB_REACH, _SLAB_CLIQUES = 0.5, 256  # a lane searches cliques that near, and at least that many
 _JITTER = 2**16
 POWER = 0.5
 DEEP = 0
@@ -61,10 +62,11 @@ class Round:
     respawns: bool
     seed: tuple[int, ...]
     lanes: int = 1
+    vigor: float = 1.0  # the share of the recipe's step that the run starts with
 
     def pace(self, part: float) -> float:
         """The share of the full step, `part` of the way through this round."""
-        return (1 + math.cos(math.pi * (self.number + part) / self.total)) / 2
+        return self.vigor * (1 + math.cos(math.pi * (self.number + part) / self.total)) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,12 +85,15 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     """Search once for the lane's framed `rows`, then pass over those that are not yet certain."""
     rng = np.random.default_rng([*now.seed, now.number, lane])
     mean_weight = rows.weights @ terms.boosts[rows.codes] / len(rows)
+    nearby = np.arange(len(state.codes))
     if now.lanes > 1:
-        rows = rows.take(_slab(rows.X, state, now, lane))
+        chosen, nearby = _slab(rows.X, state, now, lane)
+        rows = rows.take(chosen)
     Z = readonly(stretched(rows.X, state.stretch))
     weights = (rows.weights * terms.boosts[rows.codes] / mean_weight).astype(np.float32)
     temperature = recipe.temperature * now.heat ** (1 - now.number / now.total)
-    found = shortlist(Z, rows.codes, state, LISTED + 2 * (terms.majority - 1), terms.majority)
+    listed = LISTED + 2 * (terms.majority - 1)
+    found = shortlist(Z, rows.codes, state, nearby, listed, terms.majority)
     active, depths = _uncertain(found, recipe.margin + (HORIZON + 2) * temperature, terms.majority)
 
     centers, radii, energies = state.centers.copy(), state.radii.copy(), state.energies.copy()
@@ -154,17 +159,22 @@ def _uncertain(found: Shortlist, reach: float, majority: int) -> tuple[np.ndarra
     return active, depths[active]
 
 
-def _slab(Z: np.ndarray, state: State, now: Round, lane: int) -> np.ndarray:
-    """The rows of one lane: a slab across a direction in which the centres are spread widely."""
+def _slab(Z: np.ndarray, state: State, now: Round, lane: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rows of one lane, and the cliques near them, as indices.
+
+    The slabs hold equally many rows, and lie across a direction in which the centres spread widely.
+    """
     sample = state.centers[:: len(state.codes) // 512 + 1].astype(np.float64)
     sample -= sample.mean(0)
     direction = np.random.default_rng([*now.seed, now.number]).standard_normal(len(sample)) @ sample
     direction = sample @ direction @ sample
-    direction = (direction / (np.abs(direction).max() + 1e-300)).astype(np.float32)
-    if state.stretch is not None:
-        direction = stretched(direction, state.stretch.T)
-    order = np.argsort(Z @ direction, kind="stable")
-    return np.array_split(order, now.lanes)[lane]
+    direction = (direction / (np.linalg.norm(direction) + 1e-300)).astype(np.float32)
+    heights = Z @ stretched(direction, None if state.stretch is None else state.stretch.T)
+    start, stop = len(Z) * lane // now.lanes, len(Z) * (lane + 1) // now.lanes
+    low, high = np.sort(heights)[[start, stop - 1]]
+    apart = np.abs(state.centers @ direction - (low + high) / 2) - (high - low) / 2
+    reach = max(_SLAB_REACH, np.sort(apart)[min(_SLAB_CLIQUES, len(apart) - 1)])
+    return np.flatnonzero((low <= heights) & (heights <= high)), np.flatnonzero(apart <= reach)
 
 
 @functools.lru_cache(maxsize=2)

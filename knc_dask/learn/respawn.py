@@ -54,8 +54,9 @@ def find_needs(
     best = best[gains[best] >= _LEAST_GAIN]
     rivals = keys[best] % m
     centers, radii = state.centers[rivals], state.radii[rivals]
-    for at, group in enumerate(best):
-        members = wrong[groups == group]
+    order = np.argsort(groups, kind="stable")
+    for at, span in enumerate(np.searchsorted(groups[order], np.add.outer(best, [0, 1]))):
+        members = wrong[order[span[0] : span[1]]]
         way = Z[members].mean(0) - centers[at]
         centers[at] += way * min(0.5, _REACH / (np.linalg.norm(way) + 1e-9))
         reach = np.sort(np.linalg.norm(Z[members] - centers[at], axis=1) - found.gaps[members, 0])

@@ -5,19 +5,22 @@ import dataclasses
 import numpy as np
 
 from knc_dask.learn.verdict import clearly_better
+from knc_dask.model.profile import Profile
 from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
 from knc_dask.search.index import Index
 from knc_dask.search.scale import apply_scaling
 
-KINDS = ("standard", "none", "log", "rank")  # a later one has to earn its place
+KINDS = ("standard", "none", "log", "rank")
+_CHEAP_WIDTH = 64
 _KNOTS = 256
 _KNOT_CELLS = 2**19
 _PROBE_WORK = 2**31  # rows x rows x features
 
 
-def fit_scaling(kind: str, means: np.ndarray, deviations: np.ndarray, rows: Rows) -> Scaling:
-    """A scaling of that kind, from the moments of all rows and the quantiles of a sample."""
+def fit_scaling(rows: Rows, kind: str, profile: Profile) -> Scaling:
+    """A scaling of that kind, from the statistics of all rows and the quantiles of a sample."""
+    means, deviations = profile.means, profile.deviations
     if kind == "none":
         return Scaling.identity(len(means))
     if kind == "standard":
@@ -25,7 +28,7 @@ def fit_scaling(kind: str, means: np.ndarray, deviations: np.ndarray, rows: Rows
     columns = np.sort(rows.X.T, kind="stable" if rows.X.dtype == np.uint8 else None)
     if kind == "log":
         return _fit_log(columns.astype(np.float64), deviations)
-    return _fit_rank(columns, deviations)
+    return _fit_rank(columns, profile)
 
 
 def probe_size(n_features: int) -> int:
@@ -42,11 +45,17 @@ def probe(scaling: Scaling, rows: Rows) -> np.ndarray:
     return agree.sum(1) / np.maximum(others.sum(1), 1)
 
 
-def choose_kind(agreements: list[np.ndarray], weights: np.ndarray) -> int:
-    """The position in `KINDS` of the best, given what `probe` found for each."""
-    best = int(weights @ agreements[1] > weights @ agreements[0])
-    for other in (2, 3):
-        if clearly_better(agreements[other], agreements[best], weights):
+def choose_kind(rows: Rows, agreements: list[np.ndarray], deviations: np.ndarray) -> int:
+    """The position in `KINDS` of the best, given what `probe` found for each on `rows`.
+
+    Features of like spread, such as pixels, are left alone, and others standardised, unless
+    another kind is clearly better. A warp slows scoring, so on wide rows it must be much better.
+    """
+    best = int(deviations.max() <= 3 * np.median(deviations))
+    for other in (1 - best, 2, 3):
+        errors, rival_errors = (rows.weights @ (1 - agreements[kind]) for kind in (other, best))
+        dear = other >= 2 and len(deviations) > _CHEAP_WIDTH and errors > 0.8 * rival_errors
+        if not dear and clearly_better(agreements[other], agreements[best], rows.weights):
             best = other
     return best
 
@@ -66,16 +75,20 @@ def _fit_log(columns: np.ndarray, deviations: np.ndarray) -> Scaling:
     return dataclasses.replace(scaling, weights=_reciprocal(spreads))
 
 
-def _fit_rank(columns: np.ndarray, deviations: np.ndarray) -> Scaling:
+def _fit_rank(columns: np.ndarray, profile: Profile) -> Scaling:
     """Map each feature to its mid-rank, scaled so that one without ties has unit variance."""
     d, n = columns.shape
-    q = max(2, min(n, _KNOTS, max(16, _KNOT_CELLS // d)))
-    offsets, factors = columns[:, n // 2].astype(np.float64), _reciprocal(deviations)
-    picks = np.linspace(0, n - 1, q).round().astype(int)
+    q = min(n + 2, _KNOTS, max(16, _KNOT_CELLS // d))
+    offsets, factors = columns[:, n // 2].astype(np.float64), _reciprocal(profile.deviations)
+    picks = np.linspace(0, n - 1, q - 2).round().astype(int)
     knots, levels = np.empty((d, q)), np.empty((d, q))
     for j in range(d):
         column = (columns[j] - offsets[j]) * factors[j]
         values = np.unique(column[picks])
+        # The extremes of all rows are knots too, or a rare value would land far outside.
+        low, high = (np.array([profile.minima[j], profile.maxima[j]]) - offsets[j]) * factors[j]
+        below, above = [low] * int(low < column[0] - 1e-6), [high] * int(high > column[-1] + 1e-6)
+        values = np.concatenate([below, values, above])
         ranks = np.searchsorted(column, values) + np.searchsorted(column, values, "right")
         heights = (ranks / (2 * n) - 0.5) * 12**0.5
         # Ties leave knots over; they continue the line upwards, gently.

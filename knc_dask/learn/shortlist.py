@@ -21,11 +21,16 @@ class Shortlist:
     rival_gaps: np.ndarray  # (n,) the smallest of any other class; infinite if none is listed
 
 
-def shortlist(Z: np.ndarray, codes: np.ndarray, state: State, k: int, n_own: int) -> Shortlist:
-    """Search for the stretched rows `Z`. Lists short of `n_own` give up their last rivals."""
+def shortlist(
+    Z: np.ndarray, codes: np.ndarray, state: State, nearby: np.ndarray, k: int, n_own: int
+) -> Shortlist:
+    """Search the cliques `nearby` for the stretched rows `Z`.
+
+    Lists with fewer than `n_own` of the row's class give up their last rivals for the nearest.
+    """
     least = state.radii.min()
-    gaps, lists = Index(state.centers, state.radii.astype(np.float64) - least).search(Z, k)
-    gaps -= least
+    gaps, lists = Index(state.centers[nearby], state.radii[nearby] - least).search(Z, k)
+    gaps, lists = gaps - least, nearby.astype(np.int32)[lists]
     own = state.codes[lists] == codes[:, None]
     members, sizes = np.argsort(state.codes, kind="stable"), np.bincount(state.codes)
     short = np.minimum(sizes[codes], n_own) - own.sum(1)

@@ -20,8 +20,12 @@ from knc_dask.pipeline.tune import Plan, held_out_rows, sample_rows
 
 Scaled = tuple[Cliques, Scaling]
 
-# Each phase's name in progress reports, and the multiple of the temperature that it starts at.
-_PHASES = {"trial": ("Trials", 2.0), "main": ("Refine", 2.0), "last": ("Polish", 1.0)}
+# Each phase's name in progress reports, and the multiples of temperature and step it starts at.
+_PHASES = {
+    "trial": ("Trials", 2.0, 1.0),
+    "main": ("Refine", 2.0, 1.0),
+    "last": ("Polish", 1.0, 0.5),
+}
 
 
 class Rounds:
@@ -48,11 +52,11 @@ class Rounds:
         self, phase: str, states: list[Future], recipes: list[Recipe], total: int
     ) -> list[Future]:
         """Take each state through `total` rounds of its recipe, side by side."""
-        runner, (stage, heat), last = self._runner, _PHASES[phase], phase == "last"
+        runner, (stage, heat, vigor), last = self._runner, _PHASES[phase], phase == "last"
         seed, lanes = (self._training.settings.seed, self._done), self.schedule.lanes
         # The last run keeps each clique's class, so that its forerunner's cliques match its own.
         for number in range(total):
-            now = Round(number, total, heat, not last, seed, lanes)
+            now = Round(number, total, heat, not last, seed, lanes, vigor)
             batch, before, states = self._next_batch(), states, []
             for state, recipe in zip(before, recipes, strict=True):
                 args = state, recipe, self._terms, now

@@ -1,7 +1,7 @@
 """The choices that come before building: scaling, budgets and the rows to hold out."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -111,24 +111,16 @@ def _count_distinct(training: Training, wanted: np.ndarray) -> np.ndarray:
 
 def _choose_scaling(training: Training) -> Scaling:
     profile, runner, kind = training.profile, training.runner, training.settings.scale
-    moments = profile.means, profile.deviations
     if kind == "none":
         return Scaling.identity(len(profile.means))
+    statistics = runner.share(replace(profile, piece_counts=[]))
     if kind != "auto":
-        return training.stripes.submit(0, _fit, kind, *moments).result()
+        return training.stripes.submit(0, fit_scaling, kind, statistics).result()
     sample = training.stripes.submit(0, head, probe_size(len(profile.means)))
-    scalings = [runner.submit(_fit, sample, kind, *moments) for kind in KINDS]
+    scalings = [runner.submit(fit_scaling, sample, kind, statistics) for kind in KINDS]
     agreements = [runner.submit(probe, scaling, sample) for scaling in scalings]
-    best = runner.submit(_choose, sample, agreements)
+    best = runner.submit(choose_kind, sample, agreements, profile.deviations)
     return scalings[runner.gather([*agreements, best], "Scaling")[-1]].result()
-
-
-def _fit(rows: Rows, kind: str, means: np.ndarray, deviations: np.ndarray) -> Scaling:
-    return fit_scaling(kind, means, deviations, rows)
-
-
-def _choose(rows: Rows, agreements: list[np.ndarray]) -> int:
-    return choose_kind(agreements, rows.weights)
 
 
 def _held_shares(training: Training, budgets: np.ndarray) -> np.ndarray:
