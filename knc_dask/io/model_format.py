@@ -197,6 +197,7 @@ def _arrays_of(model: Model, source_files: Any) -> dict[str, np.ndarray]:
 
 def _encode_arrays(arrays: dict[str, np.ndarray]) -> dict[str, bytes]:
     import zarr
+    from zarr.codecs import Crc32cCodec
 
     buffers: dict[str, Any] = {}
     store = zarr.storage.MemoryStore(buffers)
@@ -207,7 +208,7 @@ def _encode_arrays(arrays: dict[str, np.ndarray]) -> dict[str, bytes]:
             name=name,
             data=array,
             chunks=(math.ceil(len(array) / n_chunks), *array.shape[1:]),
-            compressors=[zarr.codecs.Crc32cCodec()],
+            compressors=[Crc32cCodec()],
             dimension_names=_DIMENSIONS[name],
             zarr_format=3,
             config={"write_empty_chunks": True},  # Zarr reads an absent chunk as zeros

@@ -146,13 +146,25 @@ def _score_batch(
         tally.by_code += np.bincount(scores.codes[used], minlength=len(model.classes))
         columns = [
             *(batch.table[name].slice(start, step) for name in recipe.kept),
-            _labels(model.classes, pa.array(scores.codes, mask=nulls)),
-            *(pa.array(x, mask=nulls) for x in (scores.confidence, scores.distance, scores.clique)),
-            pa.array(n_missing),
-            _labels(pa.array([recipe.version]), pa.array(np.zeros(len(n_missing), np.int32))),
-            *(pa.array(x, mask=nulls) for x in (() if scores.proba is None else scores.proba.T)),
+            _labels(model.classes, _wrap(scores.codes, nulls)),
+            *(_wrap(x, nulls) for x in (scores.confidence, scores.distance, scores.clique)),
+            _wrap(n_missing),
+            _labels(_wrap_text(recipe.version), _wrap(np.zeros(len(n_missing), np.int32))),
+            *(_wrap(x, nulls) for x in (() if scores.proba is None else scores.proba.T)),
         ]
-        yield pa.table(columns, recipe.schema.names)
+        yield pa.Table.from_arrays(columns, recipe.schema.names)
+
+
+def _wrap(values: np.ndarray, nulls: np.ndarray | None = None) -> pa.Array:
+    """As `pa.array`, which would import pandas and add a fifth to a short run."""
+    valid = None if nulls is None else pa.py_buffer(np.packbits(~nulls, bitorder="little"))
+    buffers = [valid, pa.py_buffer(np.ascontiguousarray(values))]
+    return pa.Array.from_buffers(pa.from_numpy_dtype(values.dtype), len(values), buffers)
+
+
+def _wrap_text(text: str) -> pa.Array:
+    data = pa.py_buffer(text.encode())
+    return pa.StringArray.from_buffers(1, pa.py_buffer(np.array([0, data.size], np.int32)), data)
 
 
 def _labels(classes: pa.Array, codes: pa.Array) -> pa.Array:
