@@ -4,11 +4,32 @@ Threads and Dask workers supply the parallelism. Hand a task a Python function t
 kernel, never the kernel itself, which would arrive without its cache.
 """
 
+import logging
 from collections.abc import Callable
 from typing import Any
 
 import numba
 import numpy as np
+from numba.core import event
+
+
+class _Notice(event.Listener):
+    """Explains the pause, once in each process that finds a kernel missing from the cache."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"].py_func.__module__.startswith("knc_dask."):
+            self.given = True
+            logging.getLogger("knc_dask").warning(
+                "knc-dask is compiling its kernels for this CPU; later runs reuse them."
+            )
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())
 
 
 def kernel(function: Callable[..., Any]) -> Any:
