@@ -2,13 +2,14 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from knc_dask.model.errors import UserError
 
-Cells = pa.ChunkedArray
+Cells: TypeAlias = pa.ChunkedArray
 
 MARKERS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", ".")
 _GAP = "[ '\u2019\u00a0\u202f]"  # that may stand between thousands
@@ -18,6 +19,7 @@ _COMMA = rf"^[+-]?(\d+|[1-9]\d{{0,2}}((\.|{_GAP})\d{{3}})+|\B)(,\d+)?([eE][+-]?\
 _EITHER = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"  # 1,234 and 1.234
 _INTEGER = r"^(0|-?[1-9]\d*)$"
 _CODE = r"^(0\d+|\d{19,})$"  # a number would lose its zeros or its last digits
+_UNITS = "$€£¥₹%"
 _EXACT_FLOAT = 2**53
 
 
@@ -31,6 +33,7 @@ class Column:
 
     kind: str  # integer, float, boolean, mixed or text
     decimal: str = "."
+    unit: str = ""  # a sign written beside each number
 
     @property
     def type(self) -> pa.DataType:
@@ -57,6 +60,7 @@ class Column:
         if self.kind == "integer":
             require(_matches(cells, _INTEGER), "but the column holds whole numbers. Correct it.")
             return cells.cast(self.type)
+        cells = _leading_minus(_without_unit(cells, self.unit))
         if self.decimal == "?":
             require(
                 pc.invert(_matches(cells, _EITHER)),
@@ -75,7 +79,7 @@ class Column:
 
 def trimmed(written: Cells) -> Cells:
     """Without outer spaces, and null if nothing is left."""
-    cells = pc.utf8_trim_whitespace(written)
+    cells = pc.utf8_trim_whitespace(pc.ascii_rtrim(written, "\0"))
     return pc.if_else(pc.equal(cells, ""), None, cells)
 
 
@@ -95,7 +99,8 @@ def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], li
     """
     distinct = {name: pc.unique(trimmed(cells)).drop_null() for name, cells in sample.items()}
     values = {name: _without_markers(cells).drop_null() for name, cells in distinct.items()}
-    numbers = {name: _numbers(cells) for name, cells in values.items()}
+    units = {name: _unit(cells) for name, cells in values.items()}
+    numbers = {name: _numbers(_without_unit(cells, units[name])) for name, cells in values.items()}
     numeric = [name for name in sample if 2 * len(numbers[name]) >= len(values[name])]
     marks = {name: _decimal_marks(numbers[name]) for name in numeric}
     in_file = set().union(*marks.values())
@@ -111,31 +116,34 @@ def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], li
         elif name not in marks or (_any(cells, _CODE) and not _is_long_integer(cells)):
             columns[name] = Column("text")
         elif not 0 < len(cells) == len(numbers[name]):
-            columns[name] = Column("mixed", decimal)
+            columns[name] = Column("mixed", decimal, units[name])
         elif _is_long_integer(cells) or (whole and _all(cells, _INTEGER)):
             columns[name] = Column("integer")
         else:
-            columns[name] = Column("float", decimal)
+            columns[name] = Column("float", decimal, units[name])
+    return columns, _notes(columns, distinct)
 
-    notes = []
-    if any(marks[name] == {","} for name in marks):
+
+def _notes(columns: dict[str, Column], distinct: dict[str, Cells]) -> list[str]:
+    numeric = {name: c for name, c in columns.items() if c.kind in ("integer", "float")}
+    notes = [f"Read {name!r} without its {c.unit} signs." for name, c in numeric.items() if c.unit]
+    if any(column.decimal == "," for column in numeric.values()):
         notes.append("Numbers have decimal commas.")
     markers = {
         marker
-        for name in marks
-        if len(values[name]) and columns[name].kind != "text"
-        for marker in distinct[name].filter(_without_markers(distinct[name]).is_null()).to_pylist()
+        for cells in map(distinct.__getitem__, numeric)
+        for marker in cells.filter(_without_markers(cells).is_null()).to_pylist()
     }
     if markers:
         notes.append(f"In numeric columns, {', '.join(map(repr, sorted(markers)))} means missing.")
-    return columns, notes
+    return notes
 
 
 def _numbers(cells: Cells) -> Cells:
     """Those that are a number in some spelling."""
     if _casts(cells, pa.float64()):
         return cells
-    cells = pc.replace_substring(cells, "\u2212", "-")
+    cells = _leading_minus(cells)
     return cells.filter(_matches(cells, f"{_PLAIN}|{_GROUPED}|{_COMMA}"))
 
 
@@ -150,10 +158,25 @@ def _decimal_marks(numbers: Cells) -> set[str]:
 
 
 def _spelt_plainly(cells: Cells, decimal: str) -> Cells:
-    cells = pc.replace_substring(cells, "\u2212", "-")
     pattern, separator = (_COMMA, r"\.") if decimal == "," else (_GROUPED, ",")
     bare = pc.replace_substring_regex(cells, f"{separator}|{_GAP}", "")
     return pc.if_else(_matches(cells, pattern), pc.replace_substring(bare, ",", "."), cells)
+
+
+def _leading_minus(cells: Cells) -> Cells:
+    """Typesetters and accountants write -5 with a longer dash, as (5), or as 5-."""
+    pattern = r"^(?:\x{2212}(.*)|\((\d[\d.,]*)\)|(\d[\d.,]*)-)$"
+    return pc.replace_substring_regex(cells, pattern, r"-\1\2\3")
+
+
+def _unit(cells: Cells) -> str:
+    """The currency or percent sign that every cell has, if any."""
+    first = cells[0].as_py() if len(cells) else ""
+    return next((unit for unit in _UNITS if unit in first and _all(cells, f"[{unit}]")), "")
+
+
+def _without_unit(cells: Cells, unit: str) -> Cells:
+    return pc.replace_substring_regex(cells, f"{_GAP}?[{unit}]{_GAP}?", "") if unit else cells
 
 
 def _is_long_integer(cells: Cells) -> bool:

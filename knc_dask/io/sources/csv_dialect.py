@@ -4,10 +4,11 @@ import csv
 import io
 import re
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from statistics import median_high
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 from knc_dask.model.errors import UserError
 
@@ -36,13 +37,8 @@ class Dialect:
 
     def header(self, head: bytes, name: str) -> Header:
         """The first row that fills most of the table's width. What is above it is a title."""
-        lines = head.splitlines(keepends=True)[: 10 * _HEADER_ROWS]
-        reader = self._reader([line.decode(errors="replace").lstrip("\ufeff") for line in lines])
-        rows = [
-            ([cell.strip() for cell in row], reader.line_num)
-            for row in islice(reader, _HEADER_ROWS)
-        ]
-        rows = [(row, end) for row, end in rows if any(row)]
+        lines = head.splitlines(keepends=True)
+        rows = [(row, end) for row, end in islice(self._rows(lines), _HEADER_ROWS) if any(row)]
         if not rows:
             return Header([], len(head), 0)
         width = median_high(len(row) for row, _ in rows)
@@ -107,15 +103,18 @@ class Dialect:
                 text = cell[1][:60].decode(errors="replace").strip()
                 raise UserError(f"A quote in {name} is never closed: {text}. Close or remove it.")
 
-    def _reader(self, lines: list[str]) -> "csv.Reader":
+    def _rows(self, lines: list[bytes]) -> Iterator[tuple[list[str], int]]:
+        """Each row's trimmed cells, and how many lines it ends after."""
         csv.field_size_limit(max(csv.field_size_limit(), 4 * WINDOW_BYTES))
-        return csv.reader(
-            lines,
+        reader = csv.reader(
+            (line.decode(errors="replace").lstrip("\ufeff") for line in lines),
             delimiter=self.delimiter,
             quotechar=self.quote,
             escapechar=self.escape,
             skipinitialspace=True,
         )
+        for row in reader:
+            yield [cell.strip() for cell in row], reader.line_num
 
 
 def sniff(head: bytes) -> Dialect:
@@ -124,7 +123,7 @@ def sniff(head: bytes) -> Dialect:
 
     text = io.StringIO(head.decode(errors="replace").lstrip("\ufeff"), newline=None)
     sample = "".join([text.readline(), *text.readlines(_SNIFF_CHARACTERS)])
-    settings = {"threads": 1, "autoinstall_known_extensions": False}
+    settings: dict[str, Any] = {"threads": 1, "autoinstall_known_extensions": False}
     with tempfile.NamedTemporaryFile() as file, duckdb.connect(config=settings) as connection:
         # DuckDB can take the commas of 1,5;2,5 for separators, so it is not shown them.
         file.write(_COMMA_NUMBER.sub("0", sample).encode())

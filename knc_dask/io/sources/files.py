@@ -18,6 +18,7 @@ from knc_dask.model.errors import UserError
 T = TypeVar("T")
 
 _REMOTE_REQUESTS = 16  # in flight while planning
+_DAMAGE = (OSError, ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error)
 _STAMPS = ("ETag", "etag", "generation", "mtime", "LastModified", "last_modified", "created")
 
 
@@ -66,7 +67,7 @@ def reading(name: str, *errors: type[Exception]) -> Iterator[None]:
 
     Faults that may pass, such as a lost connection, go through, so that they are retried.
     """
-    damage = (ValueError, EOFError, NotImplementedError, zipfile.BadZipFile, zlib.error, *errors)
+    damage = _DAMAGE + errors
     try:
         yield
     except UserError:
@@ -75,7 +76,7 @@ def reading(name: str, *errors: type[Exception]) -> Iterator[None]:
         raise UserError(f"Cannot read {name}: a file is missing ({redact(str(error))}).") from error
     except PermissionError as error:
         raise UserError(f"Cannot read {name}: access is denied. Check its permissions.") from error
-    except (OSError, *damage) as error:
+    except damage as error:
         # Arrow reports undecodable bytes as a bare OSError with no error number.
         if isinstance(error, OSError) and (type(error) is not OSError or error.errno):
             raise

@@ -35,6 +35,9 @@ UNTIDY = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "marker": CLEAN.replace(",,", ", n/a ,"),
+    "negatives in brackets": CLEAN.replace("-2.5", "(2.5)"),
+    "trailing minus": COMMAS.replace("-2,5", "2,5-"),
+    "currency": COMMAS.replace("1200,25", "1.200,25 €").replace("3,5", "3,5 €"),
     "typeset minus": CLEAN.replace("-", "\u2212"),
 }
 
