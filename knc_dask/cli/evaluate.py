@@ -56,7 +56,10 @@ def evaluate(
     chosen = choose_rule(model.rule, rule, k, weighting)
     table = replace(table, label=label or model.schema.label)
     source = open_source(data, table)
-    with progress_bars() as progress, open_runner(cluster, source.n_bytes, progress) as runner:
+    with (
+        progress_bars() as progress,
+        open_runner(cluster, source.n_bytes, progress, source.files) as runner,
+    ):
         evaluation = evaluate_model(model, source, table, runner, chosen)
 
     for line in evaluation_notes(evaluation):

@@ -43,7 +43,7 @@ def evaluate_model(
     label = find_label(source, table.label or model.schema.label)
     job = runner.share(model), rule, names, label, table.missing
     tallies = runner.submit_pieces(_tally_piece, [(piece, *job) for piece in source.pieces])
-    total = runner.reduce(_add_tallies, tallies)
+    total = runner.reduce(add_counts, tallies)
     runner.wait(tallies, "Evaluating")
     return summarise(total.result(), model, rule, source.name)
 
@@ -127,8 +127,8 @@ def _count_pairs(actual: np.ndarray, predicted: np.ndarray) -> Tally:
     return Counter(dict(zip(pairs, counts.tolist(), strict=True)))
 
 
-def _add_tallies(tallies: list[Tally]) -> Tally:
-    total: Tally = Counter()
+def add_counts(tallies: list[Counter]) -> Counter:
+    total: Counter = Counter()
     for tally in tallies:
         total.update(tally)
     return total

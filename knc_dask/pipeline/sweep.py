@@ -213,7 +213,7 @@ def _summarise(fit: FitSettings, rule: str, runs: np.ndarray) -> Result:
     accuracies = np.reshape([run.accuracy for run in runs.flat], runs.shape)
     return Result(
         fit=fit,
-        rule=rule,
+        rule=fit.rule if rule == "auto" else rule,
         used_rule=statistics.mode(run.rule for run in runs.flat),
         accuracy=estimate(accuracies.mean(1) if len(runs) > 1 else accuracies[0]),
         balanced_accuracy=statistics.mean(run.balanced_accuracy for run in runs.flat),

@@ -36,7 +36,7 @@ def render(template: str, **values: Any) -> bytes:
 def check_page_destination(url: Url) -> None:
     """A page may replace an earlier page of ours, and nothing else."""
     fs, path = locate(url)
-    if fs.exists(path) and not (fs.isfile(path) and _SIGNATURE in fs.cat_file(path, 0, 512)):
+    if fs.exists(path) and not (fs.isfile(path) and _SIGNATURE in fs.head(path, 512)):
         raise UserError(f"{url} exists and is not a knc report. Name a new file, such as a.html.")
 
 

@@ -6,6 +6,7 @@ import math
 
 from knc_dask.io.folders import names_in, write_file
 from knc_dask.io.sources import open_source
+from knc_dask.io.sources.formats import CATALOG_SCHEME
 from knc_dask.io.storage import absolute_url, locate, overlaps
 from knc_dask.model.errors import UserError
 from knc_dask.model.settings import ClusterSettings, FitSettings, TableSettings
@@ -51,7 +52,8 @@ def sweep_table(
     # The row filter and the snapshot pick training rows, and mean nothing for another table.
     test_table = TableSettings(table.label, missing=table.missing, encoding=table.encoding)
     test_source = open_source(test, test_table) if test else None
-    with open_runner(cluster, source.n_bytes, progress) as runner:
+    reads = [*source.files, *(test_source.files if test_source else ())]
+    with open_runner(cluster, source.n_bytes, progress, reads) as runner:
         recipes, scratch = settings.recipes(fit), cluster.scratch or out
         sweep = run_sweep(source, test_source, table, recipes, settings, runner, scratch)
     write_sweep(sweep, out)
@@ -127,7 +129,7 @@ def _points(accuracy: Estimate) -> str:
 
 
 def _results_csv(sweep: Sweep) -> bytes:
-    """No cell comes from the user's table, so none can be a formula."""
+    """No cell starts with the user's text, so none can be a formula."""
     rows = [
         {
             "builder": result.fit.builder,
@@ -160,11 +162,12 @@ def _check_out(out: str, inputs: list[str], overwrite: bool) -> None:
     fs, path = locate(out)
     if fs.isfile(path):
         raise UserError(f"{out} is a file. Name a folder for {RESULTS} and {REPORT}.")
-    if any(overlaps(f"{absolute_url(out)}/{RESULTS}", url) for url in inputs):
+    results = f"{absolute_url(out)}/{RESULTS}"
+    if any(overlaps(results, url) for url in inputs if not url.startswith(CATALOG_SCHEME)):
         raise UserError(f"Writing {RESULTS} in {out} would change the input. Name another folder.")
     present = {RESULTS, REPORT} & set(names_in(out))
+    if RESULTS in present and fs.head(f"{path}/{RESULTS}", 15) != b"builder,budget,":
+        raise UserError(f"{RESULTS} in {out} is not from a sweep. Name another folder.")
+    check_page_destination(f"{absolute_url(out)}/{REPORT}")
     if present and not overwrite:
         raise UserError(f"{out} already holds {min(present)}. Name another, or add --overwrite.")
-    check_page_destination(f"{absolute_url(out)}/{REPORT}")
-    if present == {RESULTS}:
-        raise UserError(f"{RESULTS} in {out} is not from a sweep. Name another folder.")

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import LogLocator, NullLocator, StrMethodFormatter
 
+from knc_dask.model.settings import FitSettings
 from knc_dask.model.sweep import Result, Sweep
 from knc_dask.report.plot import COLORS, INK, encode, new_axes
 
@@ -29,6 +30,7 @@ def group_series(sweep: Sweep) -> list[Series]:
     for result in sweep.results:
         fit = result.fit
         builder = f"{fit.builder}, {'refined' if fit.refine else 'unrefined'}"
+        builder += " (default)" if fit == FitSettings(fit.budget, seed=fit.seed) else ""
         groups.setdefault((builder, result.rule), []).append(result)
     colors = dict(zip(dict.fromkeys(builder for builder, _ in groups), cycle(COLORS)))
     rules = list(dict.fromkeys(rule for _, rule in groups))

@@ -117,3 +117,14 @@ def test_sweep(folder):
         "results.csv",
     ]
     assert "--overwrite" in knc(command, code=2)
+    (folder / "out/results.csv").write_text("mine")
+    assert "not from a sweep" in knc(f"{command} --overwrite", code=2)
+
+
+def test_reports_go_to_object_storage(s3_url):
+    knc(f"export model --out {s3_url}/cliques")
+    assert len(pd.read_parquet(f"{s3_url}/cliques")) == 3
+    command = f"sweep {s3_url}/cliques --label label --features x --test rows.parquet --trials 1"
+    for _ in range(2):
+        knc(f"{command} --no-refine --out {s3_url}/sweep --overwrite")
+    assert pd.read_csv(f"{s3_url}/sweep/results.csv")["accuracy"].tolist() == [0.75, 0.75]
