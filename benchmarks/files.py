@@ -123,8 +123,8 @@ def main(rows: int, data: str, slow_share: float, repeats: int) -> None:
             return command(KNC, "score", source, "--model", model, "--out", out, *more)
 
         def with_faiss() -> None:
-            arguments = {"out": out, "centers": centers, "labels": labels}
-            client.gather(client.map(faiss_file, files, pure=False, **arguments))
+            calls = [(path, out, centers, labels) for path in files]
+            client.gather([client.submit(faiss_file, *args, pure=False) for args in calls])
 
         def with_dask_ml() -> None:
             predicted = ParallelPostFit(neighbors).predict(dd.read_parquet(share))
