@@ -7,7 +7,6 @@ command and all its children, sampled five times a second.
 """
 
 import shutil
-import subprocess
 import sys
 import tempfile
 import time
