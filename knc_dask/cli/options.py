@@ -79,6 +79,25 @@ training_options = bundle(
     *_READING,
 )
 
+_RECIPE = (
+    click.option(
+        "--refine/--no-refine", default=None, help="Tune cliques across classes (default)."
+    ),
+    click.option(
+        "--scale", type=click.Choice(SCALES), help="Default: auto, learned from the rows."
+    ),
+    click.option("-k", type=int, help="Cliques in a vote or potential (0: all). Default: 5."),
+    click.option("--weighting", type=click.Choice(WEIGHTINGS), help="Of those. Default: uniform."),
+    click.option("--class-weight", type=click.Choice(["balanced"]), help="Weigh classes equally."),
+    click.option("--proportion", type=float, help="Of the rows, for the ball and peel builders."),
+    click.option("--min-size", type=_size, metavar="N|P%", help="Least rows in a clique."),
+    click.option("--reduce-overlap", is_flag=True, help="Shrink a class's overlapping cliques."),
+    click.option("--shared-rows", is_flag=True, help="Count a row in each clique that holds it."),
+    click.option("--seed", type=int, help="Default: 0."),
+)
+
+recipe_options = bundle("fit", FitSettings, *_RECIPE)  # all but what a sweep varies
+
 fit_options = bundle(
     "settings",
     FitSettings,
@@ -88,21 +107,8 @@ fit_options = bundle(
         help="The most cliques in all, or a share of the rows. Default: auto, about 1%.",
     ),
     click.option("--builder", type=click.Choice(BUILDERS), help="Default: kmeans."),
-    click.option(
-        "--refine/--no-refine", default=None, help="Tune cliques across classes (default)."
-    ),
-    click.option(
-        "--scale", type=click.Choice(SCALES), help="Default: auto, learned from the rows."
-    ),
     click.option("--rule", type=click.Choice(("auto", *RULES)), help="To store. Default: auto."),
-    click.option("-k", type=int, help="Cliques in a vote or potential (0: all). Default: 5."),
-    click.option("--weighting", type=click.Choice(WEIGHTINGS), help="Of those. Default: uniform."),
-    click.option("--class-weight", type=click.Choice(["balanced"]), help="Weigh classes equally."),
-    click.option("--proportion", type=float, help="Of the rows, for the ball and peel builders."),
-    click.option("--min-size", type=_size, metavar="N|P%", help="Least rows in a clique."),
-    click.option("--reduce-overlap", is_flag=True, help="Shrink a class's overlapping cliques."),
-    click.option("--shared-rows", is_flag=True, help="Count a row in each clique that holds it."),
-    click.option("--seed", type=int, help="Default: 0."),
+    *_RECIPE,
 )
 
 cluster_options = bundle(
