@@ -125,14 +125,14 @@ def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], li
 
 
 def _notes(columns: dict[str, Column], distinct: dict[str, Cells]) -> list[str]:
-    numeric = {name: c for name, c in columns.items() if c.kind in ("integer", "float")}
+    numeric = {name: c for name, c in columns.items() if c.kind in ("integer", "float", "mixed")}
     notes = [f"Read {name!r} without its {c.unit} signs." for name, c in numeric.items() if c.unit]
     if any(column.decimal == "," for column in numeric.values()):
         notes.append("Numbers have decimal commas.")
     markers = {
         marker
-        for cells in map(distinct.__getitem__, numeric)
-        for marker in cells.filter(_without_markers(cells).is_null()).to_pylist()
+        for name in numeric
+        for marker in distinct[name].filter(_without_markers(distinct[name]).is_null()).to_pylist()
     }
     if markers:
         notes.append(f"In numeric columns, {', '.join(map(repr, sorted(markers)))} means missing.")

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 
 from knc_dask.io.sources.base import BATCH_BYTES, PIECE_BYTES, Batch
 from knc_dask.io.sources.files import DataFile, map_files, reading
+from knc_dask.io.sources.parquet_stream import stream_tables
 from knc_dask.io.sources.pieces import bundle
 from knc_dask.io.sources.plan import (
     Plan,
@@ -85,17 +86,13 @@ class ParquetPart:
                 for group in self.groups
             )
             row = self.groups[0].first_row
-            for records in reader.iter_batches(
-                batch_size=max(1, int(BATCH_BYTES / row_bytes)),
-                row_groups=[group.number for group in self.groups],
-                columns=list(names),  # Arrow passes over those that the file lacks
-                use_threads=False,
-            ):
-                table = pa.Table.from_batches([records])
+            numbers = [group.number for group in self.groups]
+            batch_rows = max(1, int(BATCH_BYTES / row_bytes))
+            for table in stream_tables(reader, numbers, list(names), batch_rows):
                 if stored is not None and table.num_columns:
                     table = table.rename_columns([names[name] for name in table.column_names])
                 batch = Batch(table, self.file.name, row)
-                row += records.num_rows
+                row += table.num_rows
                 yield (
                     batch
                     if keep is None

@@ -86,6 +86,24 @@ def test_a_large_row_group_is_streamed(tmp_path, monkeypatch):
     assert max(held) < values.nbytes / 3
 
 
+def test_very_many_columns_are_not_all_open_at_once(tmp_path, monkeypatch):
+    monkeypatch.setattr("knc_dask.io.sources.parquet.BATCH_BYTES", 2**18)
+    values = np.random.default_rng(0).random((200, 5000))
+    label = pa.array(["a", "b"] * 2500).dictionary_encode()
+    table = pa.table({f"x{j}": column for j, column in enumerate(values)} | {"label": label})
+    source = source_at(put_parquet(tmp_path / "a.parquet", table))
+
+    def peak():
+        before = pa.total_allocated_bytes()
+        batches = source.pieces[0].batches(table.column_names)
+        return max(pa.total_allocated_bytes() - before for _ in batches)
+
+    all_open = peak()
+    monkeypatch.setattr("knc_dask.io.sources.parquet_stream._PAGE_BYTES", 2**10)
+    assert peak() < all_open / 4
+    assert rows_of(source) == table.to_pydict()
+
+
 def test_small_files_are_bundled(tmp_path):
     for i in range(30):
         put_parquet(tmp_path / f"{i}.parquet", {"x": [i]})
