@@ -1,9 +1,12 @@
-"""The few operations on files and folders that the store, the workspace and the sinks share."""
+"""The few operations on files and folders that the rest of this layer shares."""
 
 import errno
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from typing import Any
+
+import pyarrow as pa
 
 from knc_dask.io.storage import is_local, locate, write_atomic
 from knc_dask.model.errors import UserError
@@ -32,6 +35,14 @@ def write_file(url: str, data: bytes) -> None:
     """Write a small file atomically. An error names it."""
     with naming(url):
         write_atomic(url, data)
+
+
+@contextmanager
+def open_file(url: str, mode: str) -> Iterator[Any]:
+    """Open in mode "rb" or "wb". Arrow works on a local file without Python in between."""
+    fs, path = locate(url)
+    with naming(url), pa.OSFile(path, mode) if is_local(fs) else fs.open(path, mode) as file:
+        yield file
 
 
 def remove(url: str) -> None:

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knc_dask.io.storage import locate, write_atomic
+from knc_dask.io.folders import open_file
+from knc_dask.io.storage import is_local, locate
 from knc_dask.model.rows import Rows
 
 
@@ -41,8 +42,14 @@ def row_bytes(dtype: str, n_features: int) -> int:
 
 def write_groups(folder: str, major: int, minor: int, groups: Sequence[Rows]) -> np.ndarray:
     """Write one file, and return its groups as `StoredRows` lists them."""
-    arrays = [array for rows in groups for array in (rows.ranks, rows.weights, rows.X, rows.codes)]
-    write_atomic(_file(folder, major, minor), b"".join(array.data for array in arrays))
+    fs, path = locate(folder)
+    if is_local(fs):
+        fs.makedirs(path, exist_ok=True)
+    # No need to be atomic: nothing reads the file until its manifest has been saved.
+    with open_file(_file(folder, major, minor), "wb") as file:
+        for rows in groups:
+            for array in (rows.ranks, rows.weights, rows.X, rows.codes):
+                file.write(array.reshape(-1).view(np.uint8).data)
     sizes = np.array([len(rows) for rows in groups])
     return np.column_stack(np.broadcast_arrays(major, minor, np.cumsum(sizes) - sizes, sizes))
 

@@ -6,8 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pyarrow as pa
 
+from knc_dask.io.folders import open_file
 from knc_dask.io.sinks import CsvSink, ZarrSink, open_sink
-from knc_dask.io.sinks.base import VERSION_COLUMN, Part, open_file
+from knc_dask.io.sinks.base import VERSION_COLUMN, Part
 from knc_dask.io.sinks.output import Output
 from knc_dask.io.sources.memory import table_source, vector_column
 from knc_dask.io.storage import Url, absolute_url

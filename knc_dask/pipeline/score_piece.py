@@ -9,7 +9,8 @@ import numpy as np
 import pyarrow as pa
 
 from knc_dask.io.checkpoint import load_checkpoint, save_checkpoint
-from knc_dask.io.sinks.base import VERSION_COLUMN, Part, Sink, open_file
+from knc_dask.io.folders import open_file
+from knc_dask.io.sinks.base import VERSION_COLUMN, Part, Sink
 from knc_dask.io.sources.base import Batch, Piece, Source
 from knc_dask.io.storage import locate
 from knc_dask.io.table.columns import find_columns

@@ -1,8 +1,7 @@
 """What every sink is: parts that workers stage on their own, and a commit that publishes them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -90,14 +89,6 @@ def check_not_file(url: str) -> None:
             f"{url} is a file, and this output is a folder. Choose another path, or end it in "
             ".csv for a single file."
         )
-
-
-@contextmanager
-def open_file(url: str, mode: str) -> Iterator[Any]:
-    """Open in mode "rb" or "wb". Arrow works on a local file without Python in between."""
-    fs, path = locate(url)
-    with naming(url), pa.OSFile(path, mode) if is_local(fs) else fs.open(path, mode) as file:
-        yield file
 
 
 def move_files(sources: Sequence[str], targets: Sequence[str]) -> None:

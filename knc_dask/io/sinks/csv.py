@@ -8,7 +8,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.csv
 
-from knc_dask.io.sinks.base import Commit, Contents, RunTasks, Sink, move_files, open_file
+from knc_dask.io.folders import open_file
+from knc_dask.io.sinks.base import Commit, Contents, RunTasks, Sink, move_files
 from knc_dask.io.sinks.text import as_text, defuse_formulas
 from knc_dask.io.storage import locate
 from knc_dask.model.errors import UserError

@@ -12,14 +12,13 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from knc_dask.io.folders import names_in, naming, read_file, remove, write_file
+from knc_dask.io.folders import names_in, naming, open_file, read_file, remove, write_file
 from knc_dask.io.sinks.base import (
     Commit,
     Contents,
     RunTasks,
     Sink,
     check_not_file,
-    open_file,
     other_files,
 )
 from knc_dask.io.sinks.parquet import write_parquet

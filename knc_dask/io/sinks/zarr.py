@@ -15,7 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from knc_dask.io.folders import names_in, naming, read_file, remove, write_file
+from knc_dask.io.folders import names_in, naming, open_file, read_file, remove, write_file
 from knc_dask.io.model_format import METADATA
 from knc_dask.io.sinks.base import (
     VERSION_COLUMN,
@@ -26,7 +26,6 @@ from knc_dask.io.sinks.base import (
     Sink,
     check_not_file,
     move_files,
-    open_file,
     other_files,
 )
 from knc_dask.io.sinks.parquet import write_parquet
@@ -73,34 +72,35 @@ class ZarrSink(Sink):
             rows = slice(start, min(start + chunk_rows, starts[-1]))
             calls.append((draft, schema, with_nulls, rows, parts, start - starts[first]))
         run_tasks(_write_chunks, calls)
-        if is_local(locate(self.url)[0]):
-            self._swap_folders(draft)
-        else:
-            self._copy_objects(draft)
-
-    def _swap_folders(self, draft: str) -> None:
-        fs, path = locate(self.url)
-        if fs.exists(path):
-            move_files([self.url], [f"{draft}.old"])
+        old = f"{draft}.old" if self.contents() else None
+        if old:
+            _move_group(self.url, old)
         try:
-            move_files([draft], [self.url])
+            _move_group(draft, self.url)
         except BaseException:
-            if fs.exists(f"{draft}.old") and not fs.exists(path):
-                move_files([f"{draft}.old"], [self.url])
+            if old:
+                _move_group(old, self.url)
             raise
 
-    def _copy_objects(self, draft: str) -> None:
-        """Metadata goes first and comes last, as Zarr would read a missing chunk as zeros."""
-        fs, path = locate(draft)
-        files = [file.removeprefix(f"{path}/") for file in fs.find(path)]
-        write_file(f"{self.url}/{METADATA}", _UNFINISHED)
-        for name in set(names_in(self.url)) - {METADATA}:
-            remove(f"{self.url}/{name}/{METADATA}")
-            remove(f"{self.url}/{name}")
-        chunks = [file for file in files if not file.endswith(METADATA)]
-        arrays = [file for file in files if file.endswith(f"/{METADATA}")]
-        for step in (chunks, arrays, [METADATA]):
-            move_files([f"{draft}/{f}" for f in step], [f"{self.url}/{f}" for f in step])
+
+def _move_group(source: str, target: str) -> None:
+    """Rename a folder, or copy objects. Their metadata goes first and comes last, as Zarr would
+    read a missing chunk as zeros.
+    """
+    fs, path = locate(source)
+    if is_local(fs):
+        remove(target)
+        move_files([source], [target])
+        return
+    files = [file.removeprefix(f"{path}/") for file in fs.find(path)]
+    write_file(f"{target}/{METADATA}", _UNFINISHED)
+    for name in set(names_in(target)) - {METADATA}:
+        remove(f"{target}/{name}/{METADATA}")
+        remove(f"{target}/{name}")
+    chunks = [file for file in files if not file.endswith(METADATA)]
+    arrays = [file for file in files if file.endswith(f"/{METADATA}")]
+    for step in (chunks, arrays, [METADATA]):
+        move_files([f"{source}/{f}" for f in step], [f"{target}/{f}" for f in step])
 
 
 def _create_group(

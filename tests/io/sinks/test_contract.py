@@ -181,3 +181,20 @@ def test_incremental_scores_only_new_files(name, home, model, tmp_path):
 def test_incremental_is_refused_where_rows_cannot_be_added(name, model, tmp_path):
     with pytest.raises(UserError, match="Parquet or Delta"):
         score(write_files(tmp_path / "data", [3]), model, tmp_path / name, incremental=True)
+
+
+def test_failed_overwrite_of_zarr_objects_puts_the_old_group_back(
+    model, tmp_path, s3_url, monkeypatch
+):
+    out, failures = f"{s3_url}/out.zarr", [ConnectionError("away")]
+    score(write_files(tmp_path / "old", [7]), model, out, keep=["n"])
+
+    def move_files(sources, targets):
+        if targets[0].startswith(out) and failures:
+            raise failures.pop()
+        base.move_files(sources, targets)
+
+    monkeypatch.setattr(zarr, "move_files", move_files)
+    with pytest.raises(ConnectionError):
+        score(write_files(tmp_path / "new", [3]), model, out, keep=["n"], overwrite=True)
+    assert read_output(out)["n"].to_pylist() == list(range(7))
