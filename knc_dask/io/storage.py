@@ -36,7 +36,7 @@ def locate(url: Url) -> tuple[fsspec.AbstractFileSystem, str]:
     Listings are not cached, so what another process has just written is seen.
     """
     check_no_credentials(url)
-    url = os.fspath(url)
+    url = re.sub("^file:/(?!/)", "/", os.fspath(url))  # as Hadoop writes a local path
     if not url:
         raise UserError("The path is empty. Give a file, a folder or a URL.")
     if "://" not in url:  # fsspec would take "a::b" for a chain of file systems

@@ -35,6 +35,7 @@ def test_overlap_follows_links_and_whole_names(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     os.symlink("data", "link")
     assert absolute_url("data/") == absolute_url(f"file://{tmp_path}/data") == f"{tmp_path}/data"
+    assert absolute_url(f"file:{tmp_path}") == str(tmp_path)
     assert overlaps("link/out", "data")
     assert overlaps(".", "data")
     assert not overlaps("data", "data2")

@@ -113,7 +113,11 @@ def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], li
         decimal = min(shown) if len(shown) == 1 else "?"
         if len(cells) and _all(cells, "(?i)^(true|false)$"):
             columns[name] = Column("boolean")
-        elif name not in marks or (_any(cells, _CODE) and not _is_long_integer(cells)):
+        elif (
+            name not in marks
+            or (_any(cells, _CODE) and not _is_long_integer(cells))
+            or (whole and not len(cells))
+        ):
             columns[name] = Column("text")
         elif not 0 < len(cells) == len(numbers[name]):
             columns[name] = Column("mixed", decimal, units[name])

@@ -162,7 +162,8 @@ def _check_names(names: list[str], file: str) -> None:
     ]
     # Numbered columns (0, 1, 2; years; wavelengths) are in order, and a row of values seldom is.
     steps = {b - a for a, b in pairwise(values)}
-    in_order = (steps <= {1} and all(map(str.isdigit, numbers))) or (
+    evenly = len(values) > 2 and len(steps) == 1 and min(steps) > 0
+    in_order = ((evenly or steps <= {1}) and all(map(str.isdigit, numbers))) or (
         len(values) > 8 and (min(steps) > 0 or max(steps) < 0)
     )
     if 2 * len(numbers) >= len(named) and not in_order:

@@ -63,7 +63,7 @@ def plan(request: Request) -> Plan:
     files = []
     for action in added:
         path = unquote(action["path"])
-        name = absolute_url(path if "://" in path else f"{request.url}/{path}")
+        name = absolute_url(path if ":/" in path else f"{request.url}/{path}")
         deleted = hashlib.sha256(deletes[name].bits).hexdigest()[:16] if name in deletes else ""
         size = action["size_bytes"]
         partition = action.get("partition") or {}

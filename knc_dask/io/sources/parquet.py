@@ -206,9 +206,10 @@ class _Layout:
             if statistics is None or not statistics.has_min_max:
                 return None
             try:
-                return pa.array([statistics.min, statistics.max], type)
+                ends = pa.array([statistics.min, statistics.max], type, from_pandas=True)
             except (ValueError, TypeError, OverflowError):  # such as half floats, given as bytes
                 return None
+            return None if ends.null_count else ends  # some writers let NaN into the bounds
 
         return where.may_match(bounds, list(self.flat))
 

@@ -28,7 +28,7 @@ def stream_tables(
 def _through_disk(
     reader: pq.ParquetFile, group: int, columns: list[str], batch_rows: int
 ) -> Iterator[pa.Table]:
-    """Decode a few columns at a time into a temporary file, then join their batches side by side."""
+    """Decode a few columns at a time into a temporary file, then join them side by side."""
     with tempfile.TemporaryFile() as spool:
         sets = []
         for first in range(0, len(columns), _SET_COLUMNS):

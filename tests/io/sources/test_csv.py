@@ -108,6 +108,11 @@ def test_columns_of_a_table_as_people_keep_it(path):
 
 def test_numbered_columns_are_a_header(path):
     assert read(put(path, "0,1,2\n5,3,1\n")) == {"0": [5], "1": [3], "2": [1]}
+    assert list(read(put(path, "400,500,600\n5,3,1\n"))) == ["400", "500", "600"]
+
+
+def test_one_row_keeps_a_category_that_looks_like_a_marker(path):
+    assert read(put(path, "x,garage\n1,None\n")) == {"x": [1], "garage": ["None"]}
 
 
 def test_a_header_alone_is_an_empty_table(path):
