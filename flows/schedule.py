@@ -20,11 +20,7 @@ from .reduce import reduce_flow
 from .score import score_flow
 from .server import connected
 
-# Each table's flow, and the defaults that suit a schedule.
-TABLES = {
-    "reduce": (reduce_flow, {"gate": True}),
-    "score": (score_flow, {"incremental": True}),
-}
+TABLES = {"reduce": reduce_flow, "score": score_flow}
 
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(
     limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -62,7 +58,7 @@ def read_deployments(path: str) -> list[RunnerDeployment]:
 
 
 def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> RunnerDeployment:
-    flow, defaults = TABLES[table]
+    flow = TABLES[table]
     known = ["cron", *flow.parameters.properties]
     for key in values.keys() - known:
         close = difflib.get_close_matches(key, known, 1)
@@ -70,7 +66,9 @@ def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> Run
         raise UserError(f"{key!r} is unknown. {hint}")
     if absent := [key for key in ("cron", *flow.parameters.required) if key not in values]:
         raise UserError(f"{absent[0]} is missing.")
-    parameters = defaults | values
+    # Even a schedule's first fit holds rows out, so that the second has a fair comparison.
+    defaults = {"gate": True, "incremental": not values.get("overwrite")}
+    parameters = {key: value for key, value in defaults.items() if key in known} | values
     schedule = Cron(parameters.pop("cron"), timezone=timezone)
     check_parameters(*parameters.values())
     flow.bind(**parameters)

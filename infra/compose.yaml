@@ -14,6 +14,7 @@ x-knc: &knc
     AWS_SECRET_ACCESS_KEY: ${AWS_SECRET_ACCESS_KEY:?choose a password of 8 or more characters}
     AWS_ENDPOINT_URL: http://s3:9000
     AWS_REGION: us-east-1
+    AWS_MAX_ATTEMPTS: "8" # about a minute of retries
     PREFECT_API_URL: http://prefect-server:4200/api
 
 services:

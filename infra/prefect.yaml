@@ -21,6 +21,7 @@ deployments:
       data: "{{ $KNC_LAKE }}/train"
       label: "{{ $KNC_LABEL }}"
       model: "{{ $KNC_LAKE }}/model"
+      gate: true
       keep_versions: 30
       scheduler: "{{ $KNC_SCHEDULER }}"
       scratch: "{{ $KNC_LAKE }}/scratch"

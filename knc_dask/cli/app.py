@@ -17,6 +17,7 @@ COMMANDS = {
     "inspect": "inspect",
     "export": "export",
     "sweep": "sweep",
+    "update": "update",
     "versions": "versions",
     "rollback": "versions",
     "serve": "serve",
@@ -37,7 +38,11 @@ class _Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough
-        except (UserError, OSError) as error:
+        except Exception as error:
+            # s3fs passes on botocore's errors, such as a lost connection, which are no OSErrors.
+            from_s3 = "botocore" in type(error).__module__
+            if not (from_s3 or isinstance(error, UserError | OSError)):
+                raise
             click.echo(f"Error: {error}", err=True)
             sys.exit(2 if isinstance(error, UserError) else 1)
         except KeyboardInterrupt:

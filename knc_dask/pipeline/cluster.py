@@ -2,6 +2,7 @@
 
 import logging
 import os
+import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
@@ -127,6 +128,7 @@ class DaskRunner(Runner):
 
     def __exit__(self, *exc_info: object) -> None:
         from distributed import KilledWorker
+        from distributed.comm import CommClosedError
 
         error, lost = exc_info[1], self.client.status != "running"
         self.close()
@@ -135,7 +137,9 @@ class DaskRunner(Runner):
                 f"Workers died {error.allowed_failures + 1} times on the task {error.task}, most "
                 "likely for lack of memory. Give them more, and run again to resume."
             ) from error
-        if isinstance(error, CancelledError) or (lost and isinstance(error, Exception)):
+        if isinstance(error, CancelledError | CommClosedError) or (
+            lost and isinstance(error, Exception)
+        ):
             raise ConnectionError(
                 "The connection to the Dask scheduler was lost. Run again to resume."
             ) from error
@@ -161,9 +165,15 @@ def _local_cluster(cluster: ClusterSettings, n_bytes: int) -> Iterator[Any]:
             host="127.0.0.1",
             dashboard_address="127.0.0.1:0",
             silence_logs=logging.CRITICAL,  # a task's error reaches the caller in any case
+            preload=[__name__],
         ) as local,
     ):
         yield local
+
+
+def dask_setup(worker: Any) -> None:
+    """Dask calls this in each local worker. Ctrl-C is for the driver, which then stops them."""
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
 
 
 @contextmanager
@@ -177,7 +187,7 @@ def _caller_untouched() -> Iterator[None]:
 
     main = sys.modules["__main__"]
     spec, names = main.__spec__, dask.config.get("distributed.nanny.pre-spawn-environ")
-    variables = {name: os.environ.get(name) for name in names}
+    variables = {name: os.environ.get(name) for name in [*names, "PYTHONHASHSEED"]}
     main.__spec__ = ModuleSpec("__main__", None)
     try:
         yield
