@@ -1,0 +1,48 @@
+"""`knc update`."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from knc_dask.cli.display import note, printable, progress_bars
+from knc_dask.cli.options import cluster_options, table_options
+from knc_dask.model.settings import ClusterSettings, TableSettings
+
+if TYPE_CHECKING:
+    from knc_dask.pipeline.update_table import UpdateSummary
+
+
+@click.command()
+@click.argument("data")
+@click.option("--model", required=True, metavar="URL", help="The model to add a version to.")
+@click.option("--label", metavar="COL", help="The column of classes. Default: the model's.")
+@click.option("--weight", metavar="COL", help="A column of row weights. Default: the model's.")
+@click.option("--budget", metavar="auto|N|P%", help="From now on. Default: the model's.")
+@click.option("--reread", is_flag=True, help="Count all rows of a file that has changed as new.")
+@table_options
+@cluster_options
+def update(
+    data: str,
+    model: str,
+    label: str | None,
+    weight: str | None,
+    budget: str | None,
+    reread: bool,
+    table: TableSettings,
+    cluster: ClusterSettings,
+) -> None:
+    """Fold new rows and classes into a model. Files that it already has are skipped."""
+    from knc_dask.pipeline.update_table import update_table
+
+    table = replace(table, label=label, weight=weight)
+    with progress_bars() as progress:
+        summary = update_table(data, model, table, cluster, budget, reread, progress)
+    print_summary(summary)
+
+
+def print_summary(summary: "UpdateSummary") -> None:
+    for line in summary.notes:
+        note(line)
+    for line in summary.lines():
+        click.echo(printable(line))

@@ -1,0 +1,105 @@
+"""From a table's URL to a model's next version, with each file counted once."""
+
+import json
+from dataclasses import dataclass, replace
+
+from knc_dask.io import store
+from knc_dask.io.sources import open_source
+from knc_dask.io.workspace import Workspace
+from knc_dask.model.errors import UserError
+from knc_dask.model.model import Model
+from knc_dask.model.settings import Budget, ClusterSettings, TableSettings
+from knc_dask.pipeline.cluster import open_runner
+from knc_dask.pipeline.fit import as_json, recorded_settings
+from knc_dask.pipeline.runner import Progress, no_progress
+from knc_dask.pipeline.update import Ledger, read_ledger, update_model
+
+
+@dataclass(frozen=True, eq=False)
+class UpdateSummary:
+    """What an update did. With no new rows, `model` is the version that was already current."""
+
+    url: str
+    model: Model
+    new_rows: int
+    new_classes: int
+    skipped_files: int
+
+    @property
+    def notes(self) -> list[str]:
+        skipped = f"Files that the model already has, skipped: {self.skipped_files:,}."
+        own = self.model.provenance["notes"] if self.new_rows else []
+        return [*own, skipped] if self.skipped_files else own
+
+    def lines(self) -> list[str]:
+        model = self.model
+        if not self.new_rows:
+            return [f"No new rows. Version {model.version} of {self.url} stays current."]
+        return [
+            f"Folded in {self.new_rows:,} rows. New classes: {self.new_classes:,}.",
+            f"{len(model.cliques):,} cliques now stand for {model.class_counts.sum():,} rows in "
+            f"{len(model.classes):,} classes.",
+            f"Stored as version {model.version} of {self.url}.",
+        ]
+
+
+def update_table(
+    data: str,
+    model: str,
+    table: TableSettings,
+    cluster: ClusterSettings,
+    budget: Budget | None = None,
+    reread: bool = False,
+    progress: Progress = no_progress,
+) -> UpdateSummary:
+    """Fold the files that the current version has not seen into it, and publish the result.
+
+    The label, weight and budget are the model's unless given. A file that the model has part of,
+    since it has changed or was filtered, is refused, or with `reread` is counted in full.
+    """
+    store.check_destination(model, data)
+    current = store.read_model(model)
+    settings = recorded_settings(current)
+    settings = settings if budget is None else replace(settings, budget=budget)
+    weight = table.weight or current.provenance.get("table", {}).get("weight")
+    table = replace(table, label=table.label or current.schema.label, weight=weight)
+
+    source = open_source(data, table)
+    seen = _seen_files(source.files, read_ledger(current), table.where or "", reread)
+    if seen and len(seen) < len(source.files):
+        source = open_source(data, table, seen)
+    if not source.pieces or source.files.keys() <= seen:
+        return UpdateSummary(model, current, 0, 0, len(seen))
+
+    fingerprint = json.dumps([current.version, source.files, as_json(table), as_json(settings)])
+    with (
+        Workspace(cluster.scratch or model, fingerprint) as workspace,
+        open_runner(cluster, source.n_bytes, progress, source.files) as runner,
+    ):
+        updated = update_model(current, source, table, runner, settings, workspace)
+        if store.current_version(model) != current.version:
+            raise UserError(
+                f"Version {current.version} of {model} was replaced during the update, so "
+                "nothing was stored. Run it again."
+            )
+        updated = replace(updated, version=store.write_model(updated, model))
+    new_rows = int(updated.class_counts.sum() - current.class_counts.sum())
+    return UpdateSummary(
+        model, updated, new_rows, len(updated.classes) - len(current.classes), len(seen)
+    )
+
+
+def _seen_files(files: dict[str, str], ledger: Ledger, where: str, reread: bool) -> set[str]:
+    """The files whose rows under this filter are all in the model.
+
+    Two different filters are taken to pick different rows.
+    """
+    whole, same = ledger.get("", {}), ledger.get(where, {})
+    seen = {name for name, token in files.items() if token in (whole.get(name), same.get(name))}
+    overlapping = (whole, same) if where else ledger.values()
+    if not reread and (partly := (files.keys() - seen) & set().union(*overlapping)):
+        raise UserError(
+            f"The model has rows from {min(partly)}, which has changed since or was read with a "
+            "filter. Put new rows in new files, or give --reread to count all its rows as new."
+        )
+    return seen
