@@ -4,7 +4,6 @@ Each lane takes a slab of the space, so most cliques hear from one lane only and
 step. That makes lanes nearly as good as one long pass, which averaging random halves is not.
 """
 
-import functools
 import math
 from dataclasses import dataclass
 
@@ -18,16 +17,15 @@ from knc_dask.learn.steps import HORIZON, descend
 from knc_dask.model.rows import Rows
 from knc_dask.search.jit import readonly
 
-LISTED = 8  # cliques a row
-PASSES = 4  # over a batch, for each search of it
+LISTED = 6  # cliques a row
+PASSES = 5  # over a batch, for each search of it
 _RADIUS_STEP = 0.1  # relative to a centre's
 _RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative without swelling
 _DOUBT = 0.01
 _RESPAWN_UNTIL = 0.6  # of a run
 _SLAB_REACH, _SLAB_CLIQUES = 0.5, 256  # a lane searches cliques that near, and at least that many
-_JITTER = 2**16
-POWER = 0.5
 DEEP = 0
+_STRETCH_ROUNDS = 24  # a longer run learns the stretch more slowly, or it would drift
 
 
 @dataclass(frozen=True)
@@ -36,7 +34,7 @@ class Recipe:
 
     temperature: float
     margin: float
-    noise: float  # the length of the jitter that is added to each row
+    noise: float  # the share of the difference between two like rows that is added to each
     step: float
     stretch: str  # what is learned beside the cliques: "none", "weights" or "metric"
     equal_radii: bool = False
@@ -98,17 +96,17 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
 
     centers, radii, energies = state.centers.copy(), state.radii.copy(), state.energies.copy()
     pulls = np.zeros(found.lists.shape, np.float32)
-    jitter = _normals(Z.shape[1]) * np.float32(recipe.noise / Z.shape[1] ** 0.5)
+    peers, firsts, n_peers = _peers(found, active)
     for done in range(PASSES):
         step = recipe.step * now.pace((done + 0.5) / PASSES)
-        order = rng.permutation(len(active))
-        turns = np.array([active[order], rng.integers(_JITTER, size=len(order)), depths[order]])
+        pairs = peers[firsts + (rng.random((2, len(active))) * n_peers).astype(int)]
+        turns = np.vstack([active, pairs, depths]).take(rng.permutation(len(active)), axis=1)
         if DEEP and terms.majority > 1:
-            turns[2] = rng.integers(turns[2] + 1)
+            turns[3] = rng.integers(turns[3] + 1)
         energies /= 2
         descend(
-            *(Z, weights, found.lists, found.own, turns, jitter, centers, radii, energies, pulls),
-            *(temperature, recipe.margin, _DOUBT, step),
+            *(Z, weights, found.lists, found.own, turns, centers, radii, energies, pulls),
+            *(temperature, recipe.margin, recipe.noise, _DOUBT, step),
             0.0 if recipe.equal_radii else step * _RADIUS_STEP,
         )
 
@@ -116,7 +114,7 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     if recipe.stretch != "none":
         spread = scatters(Z, centers, found.lists, pulls, recipe.stretch == "metric")
     if now.respawns and 0 < now.number < _RESPAWN_UNTIL * now.total:
-        needs = find_needs(Z, rows.codes, weights, found, state, temperature)
+        needs = find_needs(Z, rows.codes, weights, found, state, temperature, now.lanes)
     efforts = energies - state.energies / 2**PASSES
     touched = np.flatnonzero(efforts > 0)
     moves, growth = centers[touched] - state.centers[touched], (radii - state.radii)[touched]
@@ -129,7 +127,7 @@ def merge(visits: list[Visit], state: State, recipe: Recipe, terms: Terms, now: 
     for lane in visits:
         total[lane.touched] += lane.efforts
     for lane in visits:
-        say = (lane.efforts / total[lane.touched]) ** POWER
+        say = lane.efforts / total[lane.touched]
         centers[lane.touched] += say[:, None] * lane.moves
         radii[lane.touched] += say * lane.growth
     energies = state.energies / 2**PASSES + total
@@ -137,11 +135,12 @@ def merge(visits: list[Visit], state: State, recipe: Recipe, terms: Terms, now: 
     if needs := [lane.needs for lane in visits if lane.needs]:
         respawn(merged, needs, terms.least, terms.most)
     limit = 0 if recipe.equal_radii else _RADIUS_LIMIT
+    radii -= np.median(radii)
     radii.clip(-limit, limit, out=radii)
     if recipe.stretch == "none":
         return merged
     pulled, pushed = np.sum([lane.scatters for lane in visits if lane.scatters is not None], axis=0)
-    step = stretch_step(pulled, pushed, now.pace(0.5))
+    step = stretch_step(pulled, pushed, now.pace(0.5) * min(1, _STRETCH_ROUNDS / now.total))
     stretch = step if state.stretch is None else stretched(state.stretch, step)
     return State(stretched(centers, step), radii, merged.codes, energies, stretch)
 
@@ -157,6 +156,18 @@ def _uncertain(found: Shortlist, reach: float, majority: int) -> tuple[np.ndarra
     depths = np.minimum(np.minimum(found.own.sum(1), (~found.own).sum(1)), majority) - 1
     active = np.flatnonzero(depths >= 0)
     return active, depths[active]
+
+
+def _peers(found: Shortlist, active: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """All rows in groups, and where the group of each active row starts and how long it is.
+
+    A group shares its nearest clique, so the differences within it are the ways in which such rows
+    really vary. They make better noise than a Gaussian. Misclassified rows are kept apart.
+    """
+    keys = 2 * found.lists[:, 0] + found.own[:, 0]
+    sizes = np.bincount(keys)
+    starts = sizes.cumsum() - sizes
+    return np.argsort(keys, kind="stable"), starts[keys[active]], sizes[keys[active]]
 
 
 def _slab(Z: np.ndarray, state: State, now: Round, lane: int) -> tuple[np.ndarray, np.ndarray]:
@@ -175,9 +186,3 @@ def _slab(Z: np.ndarray, state: State, now: Round, lane: int) -> tuple[np.ndarra
     apart = np.abs(state.centers @ direction - (low + high) / 2) - (high - low) / 2
     reach = max(_SLAB_REACH, np.sort(apart)[min(_SLAB_CLIQUES, len(apart) - 1)])
     return np.flatnonzero((low <= heights) & (heights <= high)), np.flatnonzero(apart <= reach)
-
-
-@functools.lru_cache(maxsize=2)
-def _normals(n_features: int) -> np.ndarray:
-    """A table to cut each row's jitter from, which is far cheaper than drawing it."""
-    return np.random.default_rng(0).standard_normal(_JITTER + n_features, np.float32)

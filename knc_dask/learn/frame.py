@@ -115,10 +115,10 @@ def _typical_distance(index: Index, X: np.ndarray) -> float:
 
 def _principal_axes(Z: np.ndarray) -> np.ndarray | None:
     """The fewest axes that keep `_KEPT` of the variance of rows they were not fitted to, if
-    those are at most half of the features. Found by a randomised range finder.
+    those are at most a third of the features. Found by a randomised range finder.
     """
     checked, fitted = np.split(Z, [len(Z) // 8])
-    most = min(_MOST_AXES, Z.shape[1] // 2)
+    most = min(_MOST_AXES, Z.shape[1] // 3)
     sketch = fitted.T @ (fitted @ fitted[:most].T / np.abs(fitted).max(initial=1) ** 2)
     axes = np.linalg.qr(sketch)[0]
     reduced = (fitted @ axes).astype(np.float64)

@@ -18,7 +18,9 @@ class Needs:
     """What some rows say of the `m` cliques, and `p` new ones that they ask for."""
 
     worth: np.ndarray  # (m,) weight of the rows that would be lost without each
-    gains: np.ndarray  # (p,) weight of the mistakes that each new one would cover
+    gains: (
+        np.ndarray
+    )  # (p,) weight of the mistakes that each new one would mend, less those it makes
     rivals: np.ndarray  # (p,) the clique that makes those mistakes
     codes: np.ndarray  # (p,)
     centers: np.ndarray  # (p, d)
@@ -32,9 +34,10 @@ def find_needs(
     found: Shortlist,
     state: State,
     temperature: float,
+    lanes: int,
 ) -> Needs:
     """Group mistakes by true class and winning clique. A new clique starts a little way from that
-    clique towards the group's mean, with the radius that wins half of the group.
+    clique towards the group's mean, with the radius that gains most among the rows nearby.
     """
     m, rows = len(state.codes), np.arange(len(Z))
     first = found.own.argmax(1)
@@ -49,19 +52,26 @@ def find_needs(
     wrong = np.flatnonzero(found.own_gaps > found.rival_gaps)
     keys = codes[wrong].astype(np.int64) * m + found.lists[wrong, 0]
     keys, groups = np.unique(keys, return_inverse=True)
-    gains = np.bincount(groups, weights[wrong], len(keys))
-    best = np.argsort(-gains, kind="stable")[: _quota(m)]
-    best = best[gains[best] >= _LEAST_GAIN]
-    rivals = keys[best] % m
-    centers, radii = state.centers[rivals], state.radii[rivals]
-    order = np.argsort(groups, kind="stable")
-    for at, span in enumerate(np.searchsorted(groups[order], np.add.outer(best, [0, 1]))):
-        members = wrong[order[span[0] : span[1]]]
-        way = Z[members].mean(0) - centers[at]
-        centers[at] += way * min(0.5, _REACH / (np.linalg.norm(way) + 1e-9))
-        reach = np.sort(np.linalg.norm(Z[members] - centers[at], axis=1) - found.gaps[members, 0])
-        radii[at] = reach[len(reach) // 2]
-    return Needs(worth, gains[best], rivals, keys[best] // m, centers, radii)
+    sizes = np.bincount(groups, weights[wrong], len(keys))
+    best = np.argsort(-sizes, kind="stable")[: -(-_quota(m) // lanes)]
+    keys = keys[best[sizes[best] >= _LEAST_GAIN]]
+    new_codes, rivals = np.divmod(keys, m)
+    centers, radii, gains = state.centers[rivals], state.radii[rivals], np.zeros(len(keys))
+    listers = found.lists[:, :3].ravel()
+    order = np.argsort(listers, kind="stable")
+    spans = np.searchsorted(listers[order], np.add.outer(rivals, [0, 1]))
+    for at, (start, stop) in enumerate(spans):
+        near = order[start:stop] // (len(listers) // len(Z))
+        points, right, same = Z[near], found.own[near, 0], codes[near] == new_codes[at]
+        way = points[same & (found.lists[near, 0] == rivals[at])].mean(0) - centers[at]
+        centers[at] += way * min(0.5, _REACH / (np.sqrt(way @ way) + 1e-9))
+        points -= centers[at]
+        reach = np.sqrt(np.einsum("ij,ij->i", points, points)) - found.gaps[near, 0]
+        taken = np.argsort(reach, kind="stable")
+        balance = np.cumsum((weights[near] * (same.astype(int) - right))[taken])
+        last = balance.argmax()
+        radii[at], gains[at] = reach[taken[last]], balance[last]
+    return Needs(worth, gains, rivals, new_codes, centers, radii)
 
 
 def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarray) -> None:
@@ -80,7 +90,7 @@ def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarra
         code, donors = need.codes[at], state.codes[idle]
         free = (donors == code) | ((sizes[donors] > least[donors]) & (sizes[code] < most[code]))
         free &= 2 * worth[idle] <= need.gains[at]
-        if not free.any() or (code, need.rivals[at]) in served:
+        if need.gains[at] <= 0 or not free.any() or (code, need.rivals[at]) in served:
             continue
         served.add((code, need.rivals[at]))
         j, idle = idle[free.argmax()], np.delete(idle, free.argmax())

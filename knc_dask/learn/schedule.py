@@ -10,13 +10,15 @@ from knc_dask.learn.frame import Frame
 from knc_dask.model.profile import Profile
 from knc_dask.model.settings import FitSettings
 
-_METRIC_WIDTH = 64
+_STEP = 0.4
+_NARROW, _METRIC_WIDTH = 128, 256
+_FEW_ROWS = 1000
 _BATCH_ROWS, _ROWS_PER_CLIQUE, _BATCH_CELLS = 10_000, 15, 2**22
 # Work is counted in multiply-adds of the search, of which a core does some 4e10 a second.
 _LANE_WORK = 1e9
-_EASY_WORK = 1.2e11  # spent on more trials and longer runs, where the data is small enough
+_TRIAL_WORK = 1.5e11
 _MOST_WORK = 2e13
-_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 7, 32, 8
+_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 5, 20, 8
 
 
 @dataclass(frozen=True)
@@ -41,12 +43,15 @@ def plan_schedule(
     work = sizes.sum() / n_batches * (n_cliques * (frame.width + 16) + 300 * frame.width + 50_000)
     lanes = 2 ** int(np.clip(np.log(work / _LANE_WORK) / np.log(4) + 1, 0, 3))
     recipes = _recipes(frame, settings)
-    if sizes.sum() < 1000:
-        return Schedule(batches, lanes, recipes[:3], 6, 0, 6)
-    if (easy := int(_EASY_WORK / work / (len(recipes) + 1))) >= 12 and n_batches == 1:
-        return Schedule(batches, lanes, recipes, min(easy, 24), 0, 32)
-    rounds = int(max(min(max(_SWEEPS * n_batches, _ROUNDS), _MOST_WORK / work), _LEAST_ROUNDS))
-    return Schedule(batches, lanes, recipes[:3], min(rounds // 5, 8), rounds, max(rounds // 4, 1))
+    if sizes.sum() < _FEW_ROWS:
+        return Schedule(batches, lanes, recipes[::2], 6, 0, 6)
+    rounds = int(np.clip(_MOST_WORK / work, _LEAST_ROUNDS, max(_SWEEPS * n_batches, _ROUNDS)))
+    spare = int(_TRIAL_WORK / work)
+    if spare >= rounds * len(recipes):
+        return Schedule(batches, lanes, recipes, rounds, 0, rounds)
+    recipes = recipes[: max(spare // 8, 3)]
+    trial = int(np.clip(spare // len(recipes), min(4, rounds // 4), rounds // 2))
+    return Schedule(batches, lanes, recipes, trial, rounds, max(rounds // 6, min(n_batches, 6)))
 
 
 def plan_terms(profile: Profile, codes: np.ndarray, settings: FitSettings) -> Terms:
@@ -62,14 +67,21 @@ def plan_terms(profile: Profile, codes: np.ndarray, settings: FitSettings) -> Te
 
 
 def _recipes(frame: Frame, settings: FitSettings) -> list[Recipe]:
-    weights = "weights" if settings.scale == "auto" else "none"
-    metric = "metric" if settings.scale == "auto" and frame.width <= _METRIC_WIDTH else weights
+    """A middling recipe, then sharper and softer ones; a large fit tries only the first few."""
     table = [
-        (0.06, 0.1, 0.3, metric),
-        (0.04, 0.03, 0.0, weights),
-        (0.1, 0.3, 0.6, weights),
-        (0.1, 0.15, 0.4, metric),
+        (0.05, 0.08, 0.4, "metric"),
+        (0.035, 0.04, 0.15, "metric"),
+        (0.08, 0.25, 0.4, "weights"),
+        (0.05, 0.1, 0.35, "weights"),
+        (0.04, 0.06, 0.35, "weights" if frame.width <= _NARROW else "none"),
     ]
-    # Radii found in a subspace hold only if the model keeps the projection, as its metric.
-    equal = settings.rule == "center" or (frame.basis is not None and weights == "none")
-    return [Recipe(*lengths, 0.4, stretch, equal) for *lengths, stretch in table]
+    recipes = []
+    for temperature, margin, noise, stretch in table:
+        if settings.scale != "auto":
+            stretch = "none"
+        elif stretch == "metric" and frame.width > _METRIC_WIDTH:
+            stretch = "weights"
+        # Radii found in a subspace hold only if the model keeps the projection, as its metric.
+        equal = settings.rule == "center" or (frame.basis is not None and stretch == "none")
+        recipes.append(Recipe(temperature, margin, noise, _STEP, stretch, equal))
+    return recipes

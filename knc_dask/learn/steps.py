@@ -56,21 +56,21 @@ def descend(
     lists: np.ndarray,
     own: np.ndarray,
     turns: np.ndarray,
-    jitter: np.ndarray,
     centers: np.ndarray,
     radii: np.ndarray,
     energies: np.ndarray,
     pulls: np.ndarray,
     temperature: float,
     margin: float,
+    noise: float,
     doubt: float,
     step: float,
     radius_step: float,
 ) -> None:
     """Step `centers`, `radii` and `energies` in place, once for each column of `turns`.
 
-    A turn is a row, where in `jitter` its noise starts, and how many of the nearest cliques to
-    ignore on each side. Each other clique on the row's list scores
+    A turn is a row, two more rows whose difference times `noise` is added to it, and how many of
+    the nearest cliques to ignore on each side. Each other clique on the row's list scores
     `-(gap + margin * own) / temperature`. With `mass` the softmax's share on the row's class, the
     loss is `-log(mass + doubt)`, which gives up on rows that are probably mislabelled. A step is
     divided by the root of the clique's energy, its sum of squared gradients, so that busy and quiet
@@ -80,9 +80,9 @@ def descend(
     z = np.empty(Z.shape[1], np.float32)
     distances, scores = np.empty(k, np.float32), np.empty(k, np.float32)
     for at in range(turns.shape[1]):
-        i, noise = turns[0, at], jitter[turns[1, at] :]
+        i, plus, minus = turns[0, at], turns[1, at], turns[2, at]
         for f in range(len(z)):
-            z[f] = Z[i, f] + noise[f]
+            z[f] = Z[i, f] + np.float32(noise) * (Z[plus, f] - Z[minus, f])
         for s in range(k):
             distances[s] = _distance(z, centers, lists[i, s])
             scores[s] = distances[s] - radii[lists[i, s]]
@@ -90,7 +90,7 @@ def descend(
 
         best_own = best_rival = np.inf
         first_own = first_rival = 0
-        for ignored in range(turns[2, at] + 1):
+        for ignored in range(turns[3, at] + 1):
             if ignored:
                 scores[first_own] = scores[first_rival] = np.inf
             best_own = best_rival = np.inf

@@ -12,10 +12,8 @@ from knc_dask.learn.descent import Recipe
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.scaling import Scaling
 from knc_dask.pipeline.partition import Training
-from knc_dask.pipeline.rounds import Rounds
+from knc_dask.pipeline.rounds import Rounds, Scaled
 from knc_dask.pipeline.tune import Plan
-
-_METRIC_TOLL = 0.001  # of merit: a metric slows scoring, so it has to earn its place
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,7 +44,7 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     states = rounds.run("trial", [rounds.start] * len(recipes), recipes, schedule.trial_rounds)
     models = [rounds.built, *map(rounds.export, states)]
     before, *verdicts = runner.gather([rounds.judge(model) for model in models])
-    tolls = [_METRIC_TOLL * (recipe.stretch == "metric") for recipe in recipes]
+    tolls = runner.gather([runner.submit(_toll, model) for model in models[1:]])
     best = int(np.argmax(np.subtract([verdict.merit for verdict in verdicts], tolls)))
     recipe, states, blind = recipes[best], [states[best]], models[best + 1]
     if schedule.main_rounds:
@@ -59,3 +57,11 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
         return unchanged
     n_rounds = schedule.trial_rounds + schedule.main_rounds + schedule.last_rounds
     return Refined(*last.result(), *blind.result(), recipe, n_rounds)
+
+
+def _toll(model: Scaled) -> float:
+    """The merit by which a metric must win, for the time that it adds to scoring a row."""
+    cliques, scaling = model
+    if scaling.metric is None:
+        return 0.0
+    return 0.002 * min(1, scaling.metric.size / (len(cliques) * len(scaling.metric)))
