@@ -73,7 +73,8 @@ def find_table(url: Url) -> Found:
     try:
         root, listing = _list(fs, path)
     except Exception as error:  # each file system has its own kinds
-        raise UserError(
+        may_pass = re.search("Connect|Timeout", type(error).__name__)  # so a flow tries again
+        raise (ConnectionError if may_pass else UserError)(
             f"Cannot list {url}: {redact(str(error)).rstrip('.')}. Check the path and, for object "
             "storage, the endpoint and credentials in the environment."
         ) from error

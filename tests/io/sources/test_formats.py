@@ -71,3 +71,12 @@ def test_a_wrong_key_is_a_message_that_does_not_repeat_it(s3_url, monkeypatch):
     with pytest.raises(UserError, match="credentials") as error:
         source_at(url)
     assert "not-the-dummy-key" not in str(error.value)
+
+
+def test_an_outage_while_listing_is_not_taken_for_a_mistake(tmp_path, monkeypatch):
+    def time_out(*_):
+        raise TimeoutError("no answer")
+
+    monkeypatch.setattr("knc_dask.io.sources.formats._list", time_out)
+    with pytest.raises(ConnectionError, match=r"Cannot list .*no answer"):
+        open_source(tmp_path, TableSettings())
