@@ -5,45 +5,52 @@ import numpy as np
 from knc_dask.learn.builders.base import Draft, Job
 from knc_dask.learn.builders.groups import nearest, own_distances, own_means
 from knc_dask.learn.builders.sampling import distinct_sample, plant
-from knc_dask.search.jit import fast_kernel, readonly
 
-_BATCHES = 4  # a pass
-_BATCH_CELLS = 2**16  # below this, a batch costs more to set up than to search
 _PASSES = (3, 20)  # for large jobs and for small ones
 _SMALL_WORK = 2**29  # multiplications in all; passes that fit in this are too cheap to skip
-_SETTLED = 0.002  # a pass that moves no more than this share of the rows is the last
+_OVERSHOOT = 0.6  # of a centre's last move, which the next one would largely repeat
+_STARVED, _CROWDED = 0.3, 1.2  # of the mean weight
+_NUDGE = 0.02  # of the way to one of the crowded centre's rows
 
 
 def build(job: Job) -> Draft:
-    """Lloyd's algorithm, with the means updated after each quarter of the rows.
+    """Lloyd's algorithm.
 
-    Later batches meet centres that have already moved, so three such passes come within about
-    1% of the squared error of ten ordinary ones.
+    A small job starts from k-means++ and runs until it settles. A large one starts from random
+    rows and makes three passes, which overshooting and rebalancing bring close to ten plain ones.
     """
     n, d = job.Z.shape
+    owners = np.zeros(n, np.int32)
     if job.budget == 1:
-        owners = np.zeros(n, np.int32)
         return Draft(own_means(job.Z, job.weights, job.Z[:1].astype(np.float64), owners), owners)
     work = n * (d + 16) * (job.budget + 16)  # few features or centres do not make a row free
     passes = int(np.clip(_SMALL_WORK // work, *_PASSES))
-    if passes > _PASSES[0]:
-        seeds = _spread_seeds(job)
-    else:
-        seeds = distinct_sample(job, job.budget, job.weights)
-
-    batches = min(_BATCHES, n, 1 + job.Z.size // _BATCH_CELLS)
-    Z, weights = readonly(job.Z), readonly(job.weights)
-    centers, owners = seeds.copy(), np.full(n, -1, np.int32)
-    sums, totals = np.zeros_like(seeds), np.zeros(len(seeds))
-    for _ in range(passes):
-        moved = 0
-        for first in range(batches):
-            found = nearest(centers, Z[first::batches])
-            moved += _move(Z, weights, first, batches, found, owners, seeds, sums, totals, centers)
-        if moved <= _SETTLED * n:
+    large = passes == _PASSES[0]
+    centers = distinct_sample(job, job.budget, job.weights) if large else _spread_seeds(job)
+    for done in range(1, passes + 1):
+        before, owners = owners, nearest(centers, job.Z)
+        means = own_means(job.Z, job.weights, centers, owners)
+        if done == passes or np.array_equal(before, owners):
             break
-    # Running sums drift when weights differ greatly, so the last means are taken afresh.
-    return Draft(own_means(Z, weights, seeds, owners), owners)
+        centers = means + _OVERSHOOT * (means - centers) if large and done > 1 else means
+        if large:
+            _rebalance(job, centers, owners)
+    return Draft(means, owners)
+
+
+def _rebalance(job: Job, centers: np.ndarray, owners: np.ndarray) -> None:
+    """Move starved centres, in place, beside the most crowded, so that each pair splits its rows.
+
+    With many features, a centre that starts on an unusual row would never get a second one.
+    """
+    loads = np.bincount(owners, job.weights, len(centers))
+    order = np.argsort(loads, kind="stable")
+    moves = min((loads < _STARVED * loads.mean()).sum(), (loads > _CROWDED * loads.mean()).sum())
+    starved, crowded = order[:moves], order[::-1][:moves]
+    members = np.zeros(len(centers), np.intp)
+    np.maximum.at(members, owners, np.arange(len(owners)))
+    toward = job.Z[members[crowded]]
+    centers[starved] = centers[crowded] + _NUDGE * (toward - centers[crowded])
 
 
 def _spread_seeds(job: Job) -> np.ndarray:
@@ -58,41 +65,3 @@ def _spread_seeds(job: Job) -> np.ndarray:
             break
         m += planted
     return seeds[:m]
-
-
-@fast_kernel
-def _move(
-    Z: np.ndarray,
-    weights: np.ndarray,
-    first: int,
-    step: int,
-    found: np.ndarray,
-    owners: np.ndarray,
-    seeds: np.ndarray,
-    sums: np.ndarray,
-    totals: np.ndarray,
-    centers: np.ndarray,
-) -> int:
-    """Give the rows `first::step` the owners `found`, and return how many changed owner.
-
-    `sums` holds each centre's weighted offsets from its seed. Only rows that move are read.
-    """
-    moved, touched = 0, np.zeros(len(seeds), np.bool_)
-    for at in range(len(found)):
-        i = first + at * step
-        if found[at] == owners[i]:
-            continue
-        for c, weight in ((owners[i], -weights[i]), (found[at], weights[i])):
-            if c >= 0:
-                totals[c] += weight
-                touched[c] = True
-                for j in range(Z.shape[1]):
-                    sums[c, j] += weight * (Z[i, j] - seeds[c, j])
-        owners[i] = found[at]
-        moved += 1
-    for c in range(len(seeds)):
-        if touched[c] and totals[c] > 0:
-            share = 1 / totals[c]
-            for j in range(Z.shape[1]):
-                centers[c, j] = seeds[c, j] + sums[c, j] * share
-    return moved
