@@ -7,16 +7,18 @@ import numpy as np
 from knc_dask.model.errors import UserError
 from knc_dask.model.scaling import Scaling
 from knc_dask.search.jit import readonly
+from knc_dask.search.kernels.estimates import shorten
 from knc_dask.search.kernels.exact import Balls, all_gaps
 from knc_dask.search.kernels.frame import UNBOUNDED, Frame
 from knc_dask.search.kernels.lanes import ROWS
 from knc_dask.search.kernels.layout import Layout, pack
-from knc_dask.search.kernels.scan import Rows, Tally, new_tally, scan
-from knc_dask.search.kernels.screen import MOST_K, RECHECKS, Query, Scratch, new_scratch
+from knc_dask.search.kernels.rows import Rows
+from knc_dask.search.kernels.scan import scan
+from knc_dask.search.kernels.screen import MOST_K, Query, Scratch, new_scratch
+from knc_dask.search.kernels.settle import Tally, new_tally
 from knc_dask.search.kernels.tree import sort_rows
-from knc_dask.search.planner import Planner
+from knc_dask.search.planner import Planner, Work
 from knc_dask.search.scale import (
-    BLOCK_CELLS,
     NATIVE_DTYPES,
     affine_terms,
     apply_scaling,
@@ -27,6 +29,7 @@ from knc_dask.search.scale import (
 from knc_dask.search.threads import for_each
 
 _BLOCK_ROWS = 2**17
+_BLOCK_CELLS = 2**19  # of a block that has to be copied
 _THREAD_WORK = 2**23  # multiplications, roughly, that repay waking a thread
 _NO_ROWS = {dtype: readonly(np.empty((0, 0), dtype)) for dtype in NATIVE_DTYPES}
 _NOT_FINITE = "Input X contains NaN, infinity or a value too large to scale. Fill or drop it."
@@ -58,6 +61,7 @@ class Index:
         self._scaling = scaling = scaling or Scaling.identity(width)
         self._frame = frame = Frame(centers, radii)
         self._balls = Balls(centers, radii, codes, frame.least_radius, frame.unit)
+        self._shorts = shorten(centers, frame)
         self._n_classes = int(codes.max()) + 1
         self._terms = affine_terms(scaling if is_affine(scaling) else Scaling.identity(width))
         self._placing = frame.placing(self._terms)
@@ -70,7 +74,12 @@ class Index:
 
     def nearest(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
         """The int32 index of each row's nearest clique. Most rows need no float64 work for it."""
-        return self._answer(X, Query(1, 0, np.inf, False), n_threads)[1][:, 0]
+        return self.rank(X, 1, n_threads)[:, 0]
+
+    def rank(self, X: np.ndarray, k: int, n_threads: int = 1) -> np.ndarray:
+        """The indices that `search` gives, found faster for want of the gaps."""
+        k = min(int(k), len(self._balls.radii))
+        return self._answer(X, Query(k, 0, np.inf, False), n_threads)[1]
 
     def search(self, X: np.ndarray, k: int = 1, n_threads: int = 1) -> tuple[np.ndarray, ...]:
         """Float64 gaps and int32 indices, `(n, min(k, m))`, smallest gap first."""
@@ -97,7 +106,7 @@ class Index:
         indices = np.empty((len(X), query.k), np.int32)
         n_cliques, width = self._balls.centers.shape
         if not query.n_classes and query.k > min(MOST_K, max(16, n_cliques // 4)):
-            size, search = BLOCK_CELLS // max(n_cliques, n_features), self._sort_all_gaps
+            size, search = _BLOCK_CELLS // 4 // max(n_cliques, n_features), self._sort_all_gaps
         else:
             size, search = self._block_rows(X), partial(self._search_block, query, len(X))
         n_threads = min(n_threads, len(X) * (n_cliques + 64) * (width + 16) // _THREAD_WORK)
@@ -111,7 +120,8 @@ class Index:
         """Large blocks sort into tighter strips, but one that has to be copied must be small."""
         if X.dtype in NATIVE_DTYPES and X.flags.c_contiguous and not self._scales_first(X):
             return _BLOCK_ROWS
-        return min(_BLOCK_ROWS, max(ROWS, 2 * BLOCK_CELLS // X.shape[1]))
+        width = X.shape[1] if is_affine(self._scaling) else self._frame.width
+        return min(_BLOCK_ROWS, max(ROWS, _BLOCK_CELLS // width))
 
     def _scales_first(self, X: np.ndarray) -> bool:
         beyond_float32 = self._placing.narrow_error == UNBOUNDED and X.dtype != np.float64
@@ -124,25 +134,37 @@ class Index:
         if not is_affine(self._scaling):
             X = apply_scaling(self._scaling, X)
         X = native(X.astype(np.float64, copy=False) if self._scales_first(X) else X)
-        rows = Rows(*(_NO_ROWS | {X.dtype: X}).values(), self._terms, self._placing)
+        as_bytes, as_floats, as_doubles = (_NO_ROWS | {X.dtype: X}).values()
+        rows = Rows(as_bytes, as_floats, as_doubles, self._terms, self._placing)
         try:
             memory = self._idle_memory.pop()
         except IndexError:
             scratch = new_scratch(len(self._balls.radii), self._frame.width)
-            memory = scratch, new_tally(scratch, X.shape[1])
+            memory = scratch, new_tally(self._balls, self._shorts)
 
         def arrange(layout: Layout) -> np.ndarray:
             if len(layout.tree.lows) and len(X) > ROWS:
                 return sort_rows(layout.tree, X, self._placing.wide, self._placing.slots)
             return np.arange(len(X), dtype=np.int32)
 
-        def run(layout: Layout, order: np.ndarray) -> np.ndarray:
-            counts = np.zeros(RECHECKS + 1, np.int64)
-            if not scan(rows, order, self._balls, layout, query, *memory, gaps, indices, counts):
+        def run(layout: Layout, order: np.ndarray) -> Work:
+            counts = np.zeros(len(Work._fields), np.int64)
+            if not scan(
+                rows,
+                order,
+                self._balls,
+                self._shorts,
+                layout,
+                query,
+                *memory,
+                gaps,
+                indices,
+                counts,
+            ):
                 raise UserError(_NOT_FINITE)
-            return counts
+            return Work(*counts.tolist())
 
-        self._planner.search(query, len(X), n_rows, arrange, run)
+        self._planner.search((query.k, query.n_classes), len(X), n_rows, arrange, run)
         self._idle_memory.append(memory)
 
     def _sort_all_gaps(self, X: np.ndarray, gaps: np.ndarray, indices: np.ndarray) -> None:
@@ -153,7 +175,7 @@ class Index:
         every = np.empty((len(Z), len(self._balls.radii)))
         all_gaps(Z, self._balls, every)
         order = every.argsort(axis=1)
-        ranked = np.take_along_axis(every, order[:, : gaps.shape[1] + 1], axis=1)
+        ranked = np.take_along_axis(every, order[:, : indices.shape[1] + 1], axis=1)
         tied = (ranked[:, 1:] == ranked[:, :-1]).any(axis=1)
         order[tied] = every[tied].argsort(axis=1, kind="stable")  # several times slower
-        gaps[:], indices[:] = ranked[:, : gaps.shape[1]], order[:, : gaps.shape[1]]
+        gaps[:], indices[:] = ranked[:, : gaps.shape[1]], order[:, : indices.shape[1]]

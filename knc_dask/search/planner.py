@@ -13,24 +13,38 @@ import numpy as np
 
 from knc_dask.search.kernels.lanes import ROWS
 from knc_dask.search.kernels.layout import CENTERS, Layout
-from knc_dask.search.kernels.screen import (
-    BOXES,
-    HAS_BYTES,
-    HITS,
-    PACKINGS,
-    PANELS,
-    RECHECKS,
-    STRIPS,
-    Query,
-)
+from knc_dask.search.kernels.paths import PATH
+from knc_dask.search.kernels.tiles import MOST_BYTE_FEATURES
 
-_TRIAL_STRIPS = 12
-_TRIAL_SHARE = 0.15  # of the work seen so far, the most that trying one more plan may cost
+_SORT_CYCLES = 70 * ROWS  # to send a strip's rows down a tree
+_TRIAL_STRIPS = 8
+_TRIAL_SHARE = 0.1  # of the work seen so far, the most that trying one more plan may cost
 
 
 class Plan(NamedTuple):
     quantised: bool
     leaf_size: int | None  # None for a plain list
+
+
+BYTE_LIST, FLOAT_LIST = Plan(True, None), Plan(False, None)
+BYTE_TREE, FLOAT_TREE = Plan(True, 96), Plan(False, 32)
+
+
+class Work(NamedTuple):
+    """What the kernel counts, in its order."""
+
+    strips: int
+    panels: int
+    packings: int
+    boxes: int = 0
+    hits: int = 0
+    rechecks: int = 0
+    estimates: int = 0
+
+
+class Outcome(NamedTuple):
+    cycles: float  # for a strip
+    share: float  # of the cliques that it screens
 
 
 class Planner:
@@ -40,94 +54,109 @@ class Planner:
         self, n_cliques: int, n_features: int, pack: Callable[[bool, int | None], Layout]
     ) -> None:
         self._n_cliques, self._n_features, self._pack = n_cliques, n_features, pack
+        has_bytes = bool(PATH.dot) and n_features <= MOST_BYTE_FEATURES
+        plans = [
+            plan
+            for plan in (BYTE_LIST, FLOAT_TREE, BYTE_TREE, FLOAT_LIST)
+            if (has_bytes or not plan.quantised) and 3 * (plan.leaf_size or 0) < n_cliques
+        ]
+        self._hopes = {plan: self._hope(plan) for plan in plans}
+        self._first_plan = min((p for p in plans if not p.leaf_size), key=self._hopes.__getitem__)
         self._layouts: dict[Plan, Layout] = {}
-        self._costs: dict[tuple[int, ...], dict[Plan, float]] = {}
+        self._outcomes: dict[tuple[int, ...], dict[Plan, Outcome]] = {}
         self._spent = 0.0
         self._lock = threading.Lock()
-        # With very few features or cliques, quantising a row costs more than it saves.
-        self._first_plan = Plan(HAS_BYTES and n_features > 6 and n_cliques > 12, None)
 
     def search(
         self,
-        query: Query,
+        kind: tuple[int, ...],
         n_rows: int,
         n_rows_in_call: int,
         arrange: Callable[[Layout], np.ndarray],
-        run: Callable[[Layout, np.ndarray], np.ndarray],
+        run: Callable[[Layout, np.ndarray], Work],
     ) -> None:
         """Search a block by the cheapest plan known, having tried any that might repay a trial.
 
-        `arrange` orders the block's rows for a layout. `run` searches those in an order, and
-        returns the counts of its work.
+        Queries of one `kind` cost alike. `arrange` orders the block's rows for a layout, and `run`
+        searches the rows that an order lists.
         """
         n_strips = -(-n_rows // ROWS)
         orders: dict[Plan, np.ndarray] = {}
 
-        def cost_of(plan: Plan, is_trial: bool) -> float:
-            layout = self._layouts[plan]
+        def order_for(plan: Plan) -> np.ndarray:
             if plan not in orders:
-                orders[plan] = arrange(layout)
-            order = orders[plan]
-            if is_trial and n_strips > _TRIAL_STRIPS:
-                strips = order[: n_rows - n_rows % ROWS].reshape(-1, ROWS)
-                order = strips[:: n_strips // _TRIAL_STRIPS].flatten()
-            return self._strip_cost(plan, run(layout, order).tolist())
+                orders[plan] = arrange(self._layouts[plan])
+            return orders[plan]
+
+        def attempt(plan: Plan, order: np.ndarray) -> Outcome:
+            return self._outcome(plan, run(self._layouts[plan], order))
 
         with self._lock:
             # Larger blocks sort into tighter strips, which prune better.
-            costs = self._costs.setdefault((query.k, query.n_classes, n_rows.bit_length() // 2), {})
-            plan = min(costs, key=costs.__getitem__, default=self._first_plan)
+            known = self._outcomes.setdefault((*kind, n_rows.bit_length() // 2), {})
+            plan = min(known, key=known.__getitem__, default=self._first_plan)
             self._prepare(plan)
-            if not costs and n_strips > 4 * _TRIAL_STRIPS:
-                costs[plan] = cost_of(plan, True)
-            while costs and (rival := self._next_trial(costs, n_strips, n_rows_in_call)):
+            if not known and n_strips > 4 * _TRIAL_STRIPS:
+                head, orders[plan] = np.split(order_for(plan), [_TRIAL_STRIPS * ROWS])
+                known[plan] = attempt(plan, head)
+            while known and (rival := self._next_trial(known, n_strips, n_rows_in_call)):
                 self._prepare(rival)
-                costs[rival] = cost_of(rival, True)
-                plan = min(costs, key=costs.__getitem__)
-        cost = cost_of(plan, False)
+                known[rival] = attempt(rival, _some_strips(order_for(rival)))
+                plan = min(known, key=known.__getitem__)
+        outcome = attempt(plan, order_for(plan))
         with self._lock:
-            costs[plan] = cost
-            self._spent += cost * n_strips
+            known[plan] = outcome
+            self._spent += outcome.cycles * n_strips
 
     def _prepare(self, plan: Plan) -> None:
         if plan not in self._layouts:
             self._layouts[plan] = self._pack(*plan)
 
-    def _next_trial(self, costs: dict[Plan, float], n_strips: int, n_rows: int) -> Plan | None:
-        """An untried plan that could beat the best, and whose trial the work so far can afford."""
-        best = min(costs.values())
+    def _next_trial(self, known: dict[Plan, Outcome], n_strips: int, n_rows: int) -> Plan | None:
+        """An untried plan that could win, if the work so far can afford its trial."""
+        m, d, best = self._n_cliques, self._n_features, min(known.values()).cycles
         budget = _TRIAL_SHARE * (self._spent + best * n_rows / ROWS)
-        m, d = self._n_cliques, self._n_features
-        plans = [Plan(self._first_plan.quantised, 96 if self._first_plan.quantised else 24)]
-        if self._first_plan.quantised:
-            plans += [Plan(False, None), Plan(False, 48)]
-        for plan in plans:
-            if plan in costs or 3 * (plan.leaf_size or 0) > m:
-                continue
-            # A tree that prunes well visits a few leaves; one that does not, all of them.
-            n_panels = -(-min(m, 3 * (plan.leaf_size or m)) // CENTERS)
-            hope = self._strip_cost(plan, [1, n_panels, 1, 0, 0, 0])
-            if plan == Plan(False, 48) and HAS_BYTES and not self._bytes_fail(costs):
+        for plan, hope in self._hopes.items():
+            if plan in known or hope > best:
                 continue
             price = min(n_strips, _TRIAL_STRIPS) * 2 * best
+            if plan.leaf_size:
+                price += n_strips * _SORT_CYCLES
             if plan not in self._layouts:
-                price += 3e5 + m * (d + 16) * (1.5 * math.log2(m) if plan.leaf_size else 3)
-            if hope < 0.8 * best and price < budget:
+                price += 5e5 + m * (d + 16) * (2 * math.log2(m) if plan.leaf_size else 4)
+            # Two trees prune much alike, so one shows what can be hoped of the other.
+            share = min((known[tried].share for tried in known if tried.leaf_size), default=0.0)
+            if price < budget and self._hope(plan, share**2) < 0.9 * best:
                 return plan
         return None
 
-    def _bytes_fail(self, costs: dict[Plan, float]) -> bool:
-        return Plan(False, None) in costs
+    def _hope(self, plan: Plan, share: float = 0.0) -> float:
+        """A plan's cost on kind data, where a tree visits a few leaves or this `share` of them."""
+        m = self._n_cliques
+        n_leaves = max(2, round(share * m / plan.leaf_size)) if plan.leaf_size else 1
+        n_panels = -(-n_leaves * (plan.leaf_size or m) // CENTERS)
+        n_boxes, n_rechecks = 2 * (n_leaves - 1), ROWS // 2 * plan.quantised
+        return self._outcome(plan, Work(1, n_panels, n_leaves, n_boxes, ROWS, n_rechecks)).cycles
 
-    def _strip_cost(self, plan: Plan, counts: list[int]) -> float:
-        """Rough cycles for a strip. A vector instruction on a whole strip takes about one."""
-        d = self._n_features
-        per_center, per_packing = (d / 4 + 5, 7 * d) if plan.quantised else (d + 5, 2 * d)
+    def _outcome(self, plan: Plan, work: Work) -> Outcome:
+        """Cycles by a least-squares fit to timings. Only the ratios between plans matter."""
+        d, n_screened = self._n_features, work.panels * CENTERS
+        per_byte = 0.37 if PATH.short_sums else 0.28
         cycles = (
-            counts[PANELS] * CENTERS * per_center
-            + counts[PACKINGS] * (per_packing + 150)
-            + counts[BOXES] * (2.5 * d + 40)
-            + counts[HITS] * 8
-            + counts[RECHECKS] * (0.5 * d + 60)
+            n_screened * (per_byte * d + 7.5 if plan.quantised else 1.1 * d + 5.5)
+            + work.packings * (14 * d + 50 if plan.quantised else d)
+            + work.boxes * (6 * d + 75)
+            + work.hits * 60
+            + work.rechecks * (0.7 * d + 170)
+            + work.estimates * (0.4 * d + 170)
         )
-        return cycles / counts[STRIPS] + (ROWS * 40 if plan.leaf_size else 0)
+        fixed = ROWS * d + (_SORT_CYCLES if plan.leaf_size else 0)
+        return Outcome(cycles / work.strips + fixed, n_screened / work.strips / self._n_cliques)
+
+
+def _some_strips(order: np.ndarray) -> np.ndarray:
+    """Whole strips from all over the order, since sorted rows differ from end to end."""
+    step = len(order) // ROWS // _TRIAL_STRIPS
+    if not step:
+        return order
+    return order[: _TRIAL_STRIPS * step * ROWS].reshape(-1, step, ROWS)[:, step // 2].flatten()

@@ -1,17 +1,22 @@
 """Applying a scaling, and undoing it. A row's result never depends on the rows beside it."""
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
 from knc_dask.model.scaling import Scaling
 from knc_dask.search.jit import readonly
-from knc_dask.search.kernels.exact import scale_row
-from knc_dask.search.kernels.lanes import entry
+from knc_dask.search.kernels.warps import (
+    PROJECTED_COLUMNS,
+    PROJECTED_ROWS,
+    follow_lines,
+    project,
+    scale_rows,
+    signed_logs,
+)
 
 NATIVE_DTYPES = (np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64))
-BLOCK_CELLS = 2**18
+_CACHED_CELLS = 2**15
 
 
 def apply_scaling(scaling: Scaling, X: np.ndarray, dtype: type = np.float64) -> np.ndarray:
@@ -19,10 +24,29 @@ def apply_scaling(scaling: Scaling, X: np.ndarray, dtype: type = np.float64) -> 
     X = np.asarray(X)
     if X.shape[1:] != scaling.offsets.shape:
         raise ValueError(f"Rows of shape {X.shape} for {len(scaling.offsets)} features.")
-    width = X.shape[1] if scaling.metric is None else scaling.metric.shape[1]
-    out: np.ndarray = np.empty((len(X), width), dtype)
-    for block in blocks(len(X), BLOCK_CELLS // 8 // X.shape[1]):
-        out[block] = _scale_block(scaling, X[block])
+    (n_rows, n_features), terms = X.shape, affine_terms(scaling)
+    is_warped = scaling.kind == "log" or scaling.knots is not None
+    if is_warped:
+        terms = _table(np.array([terms[0], terms[1], np.ones(n_features)]))
+    size = _padded(max(1, min(n_rows, _CACHED_CELLS // n_features)), PROJECTED_ROWS)
+    scaled = result = np.zeros((size, n_features))
+    width = n_features if scaling.metric is None else scaling.metric.shape[1]
+    if scaling.metric is not None:
+        metric = np.zeros((n_features, _padded(width, PROJECTED_COLUMNS)))
+        metric[:, :width], result = scaling.metric, np.empty((size, metric.shape[1]))
+    out: np.ndarray = np.empty((n_rows, width), dtype)
+    for block in blocks(n_rows, size):
+        Z = scaled[: block.stop - block.start]
+        scale_rows(native(X[block]), terms, Z)
+        if scaling.knots is not None and scaling.levels is not None:
+            _follow(Z, scaling.knots, scaling.levels)
+        elif scaling.kind == "log":
+            signed_logs(Z.reshape(-1))
+        if is_warped:
+            Z *= scaling.weights
+        if scaling.metric is not None:
+            project(scaled[: _padded(len(Z), PROJECTED_ROWS)], metric, result)
+        out[block] = result[: len(Z), :width]
     return out
 
 
@@ -32,8 +56,8 @@ def invert_scaling(scaling: Scaling, Z: np.ndarray) -> np.ndarray:
     if scaling.kind == "log":
         X = np.sign(X) * np.expm1(np.abs(X))
     if scaling.knots is not None and scaling.levels is not None:
-        X = np.ascontiguousarray(X)
-        _follow_lines(X, _table(scaling.levels), _table(scaling.knots))
+        X = np.ascontiguousarray(X, np.float64)
+        _follow(X, scaling.levels, scaling.knots)
     return X / scaling.factors + scaling.offsets
 
 
@@ -63,55 +87,9 @@ def _table(values: np.ndarray) -> np.ndarray:
     return readonly(np.asarray(values, np.float64))
 
 
-def _scale_block(scaling: Scaling, X: np.ndarray) -> np.ndarray:
-    Z, terms = np.empty(X.shape), affine_terms(scaling)
-    if scaling.kind != "log" and scaling.knots is None:
-        _scale_rows(native(X), terms, Z)
-    else:
-        _scale_rows(native(X), _table(np.array([terms[0], terms[1], np.ones(X.shape[1])])), Z)
-        if scaling.knots is not None and scaling.levels is not None:
-            _follow_lines(Z, _table(scaling.knots), _table(scaling.levels))
-        else:
-            _signed_logs(Z.reshape(-1))
-        Z *= scaling.weights
-    if scaling.metric is None:
-        return Z
-    projected = np.zeros((len(Z), scaling.metric.shape[1]))
-    _project(Z, _table(scaling.metric), projected)
-    return projected
+def _follow(Z: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> None:
+    follow_lines(Z, _table(xs), _table(ys), np.empty(len(Z), np.uint32))
 
 
-@entry
-def _scale_rows(X: np.ndarray, terms: np.ndarray, Z: np.ndarray) -> None:
-    for i in range(len(X)):
-        scale_row(X, i, terms, Z[i])
-
-
-@entry
-def _signed_logs(values: np.ndarray) -> None:
-    for i in range(len(values)):
-        values[i] = math.copysign(math.log1p(abs(values[i])), values[i])
-
-
-@entry
-def _follow_lines(Z: np.ndarray, xs: np.ndarray, ys: np.ndarray) -> None:
-    """Map each column in place along the line through its `(xs, ys)`."""
-    for j in range(Z.shape[1]):
-        x, y = xs[j], ys[j]
-        for i in range(len(Z)):
-            at, left = 0, len(x) - 1
-            while left > 1:
-                half = left >> 1
-                at += half * (x[at + half] <= Z[i, j])
-                left -= half
-            Z[i, j] = y[at] + (Z[i, j] - x[at]) * ((y[at + 1] - y[at]) / (x[at + 1] - x[at]))
-
-
-@entry
-def _project(Z: np.ndarray, metric: np.ndarray, out: np.ndarray) -> None:
-    """`out += Z @ metric`, summed in order. BLAS rounds a row by its place in the batch."""
-    for i in range(len(Z)):
-        for j in range(Z.shape[1]):
-            value = Z[i, j]
-            for column in range(metric.shape[1]):
-                out[i, column] += value * metric[j, column]
+def _padded(size: int, step: int) -> int:
+    return -(-size // step) * step

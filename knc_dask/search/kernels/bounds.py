@@ -13,8 +13,8 @@ gap. Row and centre are rounded to float32, moved by their leaf's origin, and pa
    `gamma * (|u| + |v|)**2`, where `gamma` counts the roundings in its longest sum. Since
    `|v| <= |u| + Q`, this is at most `5 gamma |u|**2 + 5 gamma Q**2`. With `pad = 6 gamma |u|**2`,
    `S` is positive and, up to a relative `5 gamma`, `S - 2 pad <= Q**2 <= S`. So `Q` is below
-   `sqrt(S)` by at most `2 pad / sqrt(max(S, 2 pad))`. The least `S` in the leaf, or zero, gives
-   one such figure for all its centres; add it to `e_row`.
+   `sqrt(S)` by at most `2 pad / sqrt(max(S, 2 pad))`. The least `S` in the leaf gives one
+   such figure for all its centres; add it to `e_row`.
 
 3. The rough root `s` is within a relative `eps` of `sqrt(S)`, where `eps` also takes up the
    relative errors above, and has room for the roundings of the sums below. Hence
@@ -22,9 +22,12 @@ gap. Row and centre are rounded to float32, moved by their leaf's origin, and pa
        (1 - eps) s - r - e_center - e_row  <=  g  <=  (1 + eps) s - r + e_center + e_row.
 
 4. With `lead = (r + e_center) / (1 - eps)`, `width = (1 + eps) lead - r + e_center` and the *key*
-   `s - lead`, which is all that the inner loop computes, the bounds are
+   `s - lead`, the bounds are
 
        (1 - eps) key - e_row  <=  g  <=  (1 + eps) key + width + e_row.
+
+   One root serves a panel: its least `S` and largest `lead` bound all its gaps from below and,
+   with a `width` made of that `lead` and its largest `e_center - r`, one of them from above.
 
 If `k` cliques (or cliques of `k` classes) have upper bounds of at most `t`, no clique whose lower
 bound is above `t` is among the `k` nearest, or ties with one. The rest are measured in float64.
@@ -34,7 +37,8 @@ from knc_dask.search.kernels.lanes import inlined
 
 ROUNDING = 2.0**-20  # sixteen float32 roundings
 NO_LIMIT = 2.0**90  # above any real bound
-PADDING = 2.0**100  # the key of the places that fill up a panel: above any limit
+FARTHEST = 2.0**55  # above any distance that is screened
+PADDING = 2.0**120  # the squared norm and key of the places that fill up a panel: above any limit
 
 
 @inlined

@@ -8,8 +8,25 @@ from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 
-from knc_dask.search.kernels.lanes import F64, I32, I64, entry, inlined, instruction, read
+from knc_dask.search.kernels.lanes import (
+    F64,
+    I32,
+    I64,
+    ROWS,
+    WORDS,
+    add_pairs,
+    address_of,
+    emit_prefetch,
+    entry,
+    inlined,
+    instruction,
+    read,
+    splat,
+)
 from knc_dask.search.kernels.screen import Query
+
+SLAB = 256  # candidates ordered at a time
+DISORDER = 2.0**-13  # `rough_order` confuses no values that differ by this share of their size
 
 
 class Balls(NamedTuple):
@@ -20,34 +37,32 @@ class Balls(NamedTuple):
     unit: float
 
 
-@inlined
-def scale_row(X: np.ndarray, i: int, terms: np.ndarray, z: np.ndarray) -> None:
-    for j in range(X.shape[1]):
-        z[j] = (X[i, j] - terms[0, j]) * terms[1, j] * terms[2, j]
-
-
 @instruction(types.float64)
-def _sum_eights(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, n_eights: ir.Value) -> ir.Value:
+def _sum_eights(
+    builder: ir.IRBuilder, a: ir.Value, b: ir.Value, n_eights: ir.Value, upcoming: ir.Value
+) -> ir.Value:
     """Squared differences in eight running sums: NumPy's order, and the same on every CPU."""
     eight = ir.VectorType(F64, 8)
     slot = cgutils.alloca_once_value(builder, eight(None))
     with cgutils.for_range(builder, n_eights) as loop:
         at = builder.mul(loop.index, I64(8))
+        emit_prefetch(builder, builder.add(upcoming, builder.mul(at, I64(8))))
         step = builder.fsub(read(builder, a, at, eight), read(builder, b, at, eight))
         builder.store(builder.fadd(builder.load(slot), builder.fmul(step, step)), slot)
-    sums = [builder.extract_element(builder.load(slot), I32(i)) for i in range(8)]
-    while len(sums) > 1:
-        sums = [builder.fadd(*sums[i : i + 2]) for i in range(0, len(sums), 2)]
-    return sums[0]
+    sums = builder.load(slot)
+    while sums.type.count > 1:
+        sums = add_pairs(builder, sums)
+    return builder.extract_element(sums, I32(0))
 
 
 @inlined
-def gap_to(z: np.ndarray, balls: Balls, clique: int) -> float:
-    center = balls.centers[clique]
-    total = _sum_eights(z, center, len(z) >> 3)
+def gap_to(z: np.ndarray, balls: Balls, clique: int, upcoming: int) -> float:
+    """The gap from `z` to a clique. The centre of the `upcoming` one is fetched meanwhile."""
+    center = balls.centers[np.uint64(clique)]
+    total = _sum_eights(z, center, len(z) >> 3, address_of(balls.centers, upcoming * len(z)))
     for j in range(np.uint64(len(z) & ~7), np.uint64(len(z))):
         total += (z[j] - center[j]) * (z[j] - center[j])
-    if 2.0**-900 < total < 2.0**1000:
+    if 2.0**-900 < total < math.inf:
         return math.sqrt(total) - balls.radii[clique]
     # The squares overflowed or may have vanished. A power of two rescales without rounding.
     factor, total = 2.0**-600 if total > 1 else 2.0**600, 0.0
@@ -63,25 +78,32 @@ def all_gaps(Z: np.ndarray, balls: Balls, gaps: np.ndarray) -> None:
     for start in range(0, len(Z), 8):
         for clique in range(len(balls.radii)):
             for i in range(start, min(start + 8, len(Z))):
-                gaps[i, clique] = gap_to(Z[i], balls, clique)
+                gaps[i, clique] = gap_to(Z[i], balls, clique, clique + 1)
+
+
+@instruction(types.int64)
+def _count_below(builder: ir.IRBuilder, keys: ir.Value, at: ir.Value, key: ir.Value) -> ir.Value:
+    """How many of the `ROWS` int32 values from `keys[at]` on are less than `key`."""
+    bound = splat(builder, builder.trunc(key, I32), ROWS)
+    below = builder.icmp_signed("<", read(builder, keys, at, WORDS), bound)
+    return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(ROWS)), I64))
 
 
 @inlined
-def heap_entry(low_bits: int, hit: int) -> int:
-    """An integer that sorts as the float32 with those bits does, and carries the hit."""
-    return (low_bits ^ (low_bits >> 31 & 0x7FFFFFFF)) << 32 | hit
+def rough_order(bits: np.ndarray, size: int, order: np.ndarray) -> None:
+    """Order up to `SLAB` float32 values, given as `bits`, by all but their last eight bits.
 
-
-@inlined
-def sift_down(heap: np.ndarray, size: int, at: int) -> None:
-    moving = heap[at]
-    while 2 * at + 1 < size:
-        left, right = 2 * at + 1, min(2 * at + 2, size - 1)
-        child = left + (heap[np.uint64(right)] < heap[np.uint64(left)])
-        if moving < heap[np.uint64(child)]:
-            break
-        heap[np.uint64(at)], at = heap[np.uint64(child)], child
-    heap[np.uint64(at)] = moving
+    Counting the smaller values is quadratic, but has no branch to mispredict.
+    """
+    for at in range(size):
+        bits[at] = (bits[at] ^ (bits[at] >> 31 & 0x7FFFFFFF)) & -SLAB | at
+    for at in range(size, size + ROWS):
+        bits[np.uint64(at)] = 0x7FFFFFFF
+    for at in range(size):
+        rank = 0
+        for start in range(0, size, ROWS):
+            rank += _count_below(bits, start, bits[at])
+        order[np.uint64(rank)] = at
 
 
 @inlined

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knc_dask.model.errors import UserError
+from knc_dask.search.kernels.lanes import entry
 from knc_dask.search.kernels.paths import PATH
 from knc_dask.search.kernels.tiles import chunk_words
 
@@ -41,9 +42,7 @@ class Frame:
             sides = [centers.max(0) - self.origin, self.origin - centers.min(0)]
             extent = np.maximum(np.max(sides), radii.max() - self.least_radius)
         if not np.isfinite(extent):
-            raise UserError(
-                "The cliques hold NaN, infinity or values near 1e308. Rescale the data."
-            )
+            raise UserError("The cliques hold NaN, infinity or nearly 1e308. Rescale the data.")
         self.unit = 2.0 ** min(30 - math.frexp(extent or 2.0**30)[1], 1000)
         # A radius that all cliques share changes no ranking.
         self.radii = (radii - self.least_radius) * self.unit
@@ -59,7 +58,7 @@ class Frame:
     def place(self, centers: np.ndarray) -> np.ndarray:
         """Centres in the frame, as `(m, width)` float32."""
         points = np.zeros((len(centers), self.width), np.float32)
-        points[:, self.slots] = (centers - self.origin) * self.unit
+        _place(centers, self.table, self.slots, points)
         return points
 
     def placing(self, terms: np.ndarray) -> Placing:
@@ -79,3 +78,10 @@ class Frame:
             narrow_error = UNBOUNDED
         errors = np.fmin([narrow_error, error], UNBOUNDED).tolist()
         return Placing(narrow, wide, errors[0], errors[1], self.slots)
+
+
+@entry
+def _place(centers: np.ndarray, table: np.ndarray, slots: np.ndarray, points: np.ndarray) -> None:
+    for i in range(len(centers)):
+        for j in range(len(slots)):
+            points[i, np.uint64(slots[j])] = (centers[i, j] - table[0, j]) * table[1, j]

@@ -9,6 +9,7 @@ import hashlib
 import operator
 import pathlib
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numba
@@ -41,7 +42,9 @@ class LanesModel(models.PrimitiveModel):
 LANES = LanesType(f"Lanes{ROWS}")
 
 # Kernels allocate nothing, so they can do without reference counts, which are atomic and slow.
-_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False, "no_cfunc_wrapper": True}
+_compile: Any = partial(
+    numba.njit, nogil=True, error_model="numpy", _nrt=False, no_cfunc_wrapper=True
+)
 _SOURCES = sorted(pathlib.Path(__file__).parent.glob("*.py"))
 _DIGEST = hashlib.sha256(b"".join(source.read_bytes() for source in _SOURCES)).hexdigest()[:8]
 
@@ -53,12 +56,12 @@ def entry(function: Function) -> Any:
     the name that it files the kernel under.
     """
     function.__qualname__ += f"_{PATH.name.replace('-', '_')}_{_DIGEST}"
-    return numba.njit(cache=True, **_OPTIONS)(function)
+    return _compile(cache=True)(function)
 
 
 def inlined(function: Function) -> Any:
     """Compile a part of a kernel."""
-    return numba.njit(forceinline=True, no_cpython_wrapper=True, **_OPTIONS)(function)
+    return _compile(forceinline=True, no_cpython_wrapper=True)(function)
 
 
 def instruction(result: types.Type) -> Callable[[Function], Any]:
@@ -70,6 +73,8 @@ def instruction(result: types.Type) -> Callable[[Function], Any]:
     def decorate(emit: Function) -> Any:
         def typer(typing_context: Any, *kinds: types.Type) -> Any:
             def generate(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> Any:
+                # This code is vectorised already. Unrolling it only slows the compiler.
+                builder.function.attributes.add("optsize")
                 values = cgutils.unpack_tuple(builder, args[0])
                 value = emit(builder, *_operands(context, builder, kinds, values))
                 return context.get_dummy_value() if result == types.none else value
@@ -143,6 +148,12 @@ def join(builder: ir.IRBuilder, parts: Sequence[ir.Value]) -> ir.Value:
     return shuffle(builder, low, high, range(2 * low.type.count))
 
 
+def add_pairs(builder: ir.IRBuilder, values: ir.Value) -> ir.Value:
+    """The sums of neighbouring elements."""
+    even, odd = (shuffle(builder, values, values, range(i, values.type.count, 2)) for i in (0, 1))
+    return builder.add(even, odd) if values.type.element == I32 else builder.fadd(even, odd)
+
+
 def read(builder: ir.IRBuilder, pointer: ir.Value, at: ir.Value, kind: ir.Type) -> ir.Value:
     """A `kind` from the memory that starts at `pointer[at]`, however it is aligned."""
     return builder.load(builder.bitcast(builder.gep(pointer, [at]), kind.as_pointer()), align=1)
@@ -181,9 +192,24 @@ def fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Valu
     return multiply_add(builder, a, b, c)
 
 
-@instruction(LANES)
-def least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
+def emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered("<", a, b, flags=["nnan", "nsz"]), a, b)
+
+
+def emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
+    """Start fetching a cache line. Any address is safe."""
+    pointer = builder.inttoptr(address, I8.as_pointer())
+    call(builder, "llvm.prefetch.p0", ir.VoidType(), pointer, I32(0), I32(2), I32(1))
+
+
+least = instruction(LANES)(emit_least)
+prefetch = instruction(types.none)(emit_prefetch)
+
+
+@instruction(types.int64)
+def address_of(builder: ir.IRBuilder, array: ir.Value, at: ir.Value) -> ir.Value:
+    """The address of `array.flat[at]`."""
+    return builder.ptrtoint(builder.gep(array, [at]), I64)
 
 
 @instruction(LANES)

@@ -18,11 +18,12 @@ from knc_dask.search.kernels.strips import (
     quantise,
     recenter,
 )
+from knc_dask.search.kernels.tiles import LEAD, SCALE, SQ_NORM, WIDTH
 from knc_dask.search.kernels.tree import Tree, grow_tree, plain_list
 
 CENTERS = PATH.centers
+
 LARGEST_LEAF = 1024 // CENTERS * CENTERS  # a strip's keys for one leaf stay near the core
-SCALE, SQ_NORM, LEAD, WIDTH = range(4)
 
 
 class Layout(NamedTuple):
@@ -33,17 +34,24 @@ class Layout(NamedTuple):
     first_panels: np.ndarray  # (nodes,) int64
     panels: np.ndarray  # (panels, words) int32, or the bits of float32
     terms: np.ndarray  # (places, 4) float32: SCALE, SQ_NORM, LEAD, WIDTH
-    widths: np.ndarray  # (panels,) float32: the largest WIDTH in each
+    leads: np.ndarray  # (panels,) float32: a LEAD and a WIDTH that hold for a whole panel
+    widths: np.ndarray
     cliques: np.ndarray  # (places,) int32: the clique in each place
 
 
 def pack(centers: np.ndarray, frame: Frame, quantised: bool, leaf_size: int | None) -> Layout:
-    """Pack as bytes or float32, in a tree's leaves or, with no `leaf_size`, in a plain list."""
+    """Pack as bytes or float32, in a tree's leaves or, with no `leaf_size`, in a plain list.
+
+    Within a leaf the cliques go by radius, so that one radius nearly serves for a whole panel.
+    """
     n_cliques, n_features = centers.shape
     if leaf_size is None:
-        tree, order = plain_list(n_cliques, frame.width, LARGEST_LEAF), np.arange(n_cliques)
+        tree, order = plain_list(n_cliques, frame.width, LARGEST_LEAF), frame.radii.argsort()
     else:
         tree, order = grow_tree(frame.place(centers), frame.radii, leaf_size)
+        starts = np.unique(tree.spans[:, 0])
+        leaves = starts.searchsorted(np.arange(n_cliques), "right")
+        order = order[np.lexsort((frame.radii[order], leaves))]
     is_leaf = tree.children == np.arange(len(tree.children))
     n_panels = -((tree.spans[:, 0] - tree.spans[:, 1]) // CENTERS) * is_leaf
     total = n_panels.sum()
@@ -56,9 +64,10 @@ def pack(centers: np.ndarray, frame: Frame, quantised: bool, leaf_size: int | No
         np.zeros((total, n_lines * CENTERS), np.int32),
         np.zeros((total * CENTERS, 4), np.float32),
         np.zeros(total, np.float32),
+        np.full(total, -np.inf, np.float32),
         np.zeros(total * CENTERS, np.int32),
     )
-    layout.terms[:, LEAD] = -PADDING
+    layout.terms[:, SQ_NORM], layout.terms[:, LEAD] = PADDING, -PADDING
     strip, words = np.zeros((2, frame.width, ROWS), np.float32)
     scratch = strip, words, words.view(np.int32), np.empty((3, ROWS), np.float32)
     starts = np.empty(ROWS, np.int64)
@@ -114,8 +123,11 @@ def _pack(
                 terms = layout.terms[place]
                 terms[SCALE], terms[SQ_NORM], terms[LEAD] = measures[0, lane], sq_norm, lead
                 terms[WIDTH] = (1 + eps) * lead - radius + error
-                layout.widths[panel] = max(layout.widths[panel], terms[WIDTH])
+                layout.leads[panel] = max(layout.leads[panel], terms[LEAD])
+                layout.widths[panel] = max(layout.widths[panel], error - radius)
                 layout.cliques[place] = clique
+    for panel in range(len(layout.leads)):
+        layout.widths[panel] += (1 + eps + ROUNDING) * layout.leads[panel]
 
 
 @inlined
@@ -128,8 +140,8 @@ def _copy_bytes(words: np.ndarray, lane: int, column: np.ndarray) -> None:
             word = words[at, lane]
             line += CENTERS
             column[line] = word
-            low += np.int8(word) + np.int8(word >> 8)
-            high += np.int8(word >> 16) + np.int8(word >> 24)
+            low += int(np.int8(word)) + int(np.int8(word >> 8))
+            high += int(np.int8(word >> 16)) + int(np.int8(word >> 24))
         line += CENTERS
         if SHORT_SUMS:
             column[first_line] = (-128 * low) & 0xFFFF | (-128 * high) << 16

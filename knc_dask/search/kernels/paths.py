@@ -102,8 +102,9 @@ def choose_path(features: str, wanted: str = "") -> Path:
     raise UserError(f"KNC_SEARCH_PATH is {wanted!r}, but this CPU runs only {names}. Unset it.")
 
 
+_FEATURES = config.CPU_FEATURES  # type: ignore[attr-defined]
 PATH = choose_path(
-    get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES,
+    get_host_cpu_features() if _FEATURES is None else _FEATURES,
     os.environ.get("KNC_SEARCH_PATH", ""),
 )
 

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from knc_dask.search.kernels.bounds import NO_LIMIT, PADDING, ROUNDING, tolerances
+from knc_dask.search.kernels.bounds import FARTHEST, NO_LIMIT, PADDING, ROUNDING, tolerances
 from knc_dask.search.kernels.lanes import (
     ROWS,
     Lanes,
@@ -21,25 +21,22 @@ from knc_dask.search.kernels.lanes import (
     root,
     spread,
     store,
+    where_at_most,
 )
 from knc_dask.search.kernels.layout import (
     CENTERS,
     LARGEST_LEAF,
-    LEAD,
-    SCALE,
-    SQ_NORM,
-    WIDTH,
     Layout,
 )
 from knc_dask.search.kernels.paths import PATH
 from knc_dask.search.kernels.strips import ROW_PEAK, ROW_SIGNS, TINY, quantise, recenter
-from knc_dask.search.kernels.tiles import byte_dots, float_dots, rough_root
+from knc_dask.search.kernels.tiles import LEAD, WIDTH, byte_tile, float_tile, rough_root
 from knc_dask.search.kernels.tree import Tree
 
 HAS_BYTES = bool(PATH.dot)
-MOST_K = 256
-MOST_BUCKETS = 3 * MOST_K
-STRIPS, PANELS, PACKINGS, BOXES, HITS, RECHECKS = range(6)
+MOST_BUCKETS = 1024  # a power of two
+MOST_K = MOST_BUCKETS // 2
+STRIPS, PANELS, PACKINGS, BOXES, HITS, RECHECKS, ESTIMATES = range(7)  # places in `counts`
 
 
 class Query(NamedTuple):
@@ -54,19 +51,28 @@ class Scratch(NamedTuple):
 
     strip: np.ndarray  # (width, ROWS)
     words: np.ndarray  # (width, ROWS)
-    keys: np.ndarray  # (LARGEST_LEAF, ROWS)
-    panel_keys: np.ndarray  # (panels, ROWS): the least key in each panel
+    partials: np.ndarray  # (LARGEST_LEAF, ROWS): `S` less the rows' part
+    panel_keys: np.ndarray  # (panels, ROWS): each panel's key
     buckets: np.ndarray  # (MOST_BUCKETS, ROWS): least upper bounds of disjoint sets of cliques
-    ranked: np.ndarray  # (MOST_K, ROWS)
     lows: np.ndarray  # (m, ROWS): the hits' lower bounds
     hits: np.ndarray  # (m,) int64: their places
     panels: np.ndarray  # (panels,) int64
     stack: np.ndarray  # (m,) int64: nodes still to visit
 
 
+class Leaf(NamedTuple):
+    """A strip as one leaf sees it."""
+
+    first_panel: int
+    sq_norms: Lanes
+    padded: Lanes  # the same plus `pad`
+    errors: Lanes  # `e_row`
+    eps: float
+
+
 def new_scratch(n_cliques: int, width: int) -> Scratch:
     n_panels = LARGEST_LEAF // CENTERS
-    sizes = [width, width, LARGEST_LEAF, n_panels, MOST_BUCKETS, MOST_K, n_cliques + CENTERS]
+    sizes = [width, width, LARGEST_LEAF, n_panels, MOST_BUCKETS, n_cliques + CENTERS]
     memory = np.empty((sum(sizes) + 1) * ROWS, np.float32)
     lines = memory[-memory.ctypes.data % 64 // 4 :][: sum(sizes) * ROWS].reshape(-1, ROWS)
     lines[:width] = 0
@@ -82,22 +88,25 @@ def screen_strip(
     query: Query,
     reach: float,
     errors: Lanes,
+    upcoming: tuple[int, int],
     scratch: Scratch,
     counts: np.ndarray,
 ) -> tuple[int, Lanes]:
     """List the hits of `scratch.strip`. Returns their number, and each row's final limit.
 
-    `reach` is in the frame's units, and `errors` are those of placing the rows.
+    `reach` is in the frame's units, and `errors` are those of placing the rows. `upcoming` is
+    the address and size of memory to fetch meanwhile.
     """
     tree, strip, stack = layout.tree, scratch.strip, scratch.stack
     quantised, has_boxes = HAS_BYTES and layout.quantised, len(tree.lows) > 0
     gamma, eps, inflation = tolerances(n_features, quantised)
-    n_buckets = 0 if query.k == 1 else min(query.n_classes or 3 * query.k, MOST_BUCKETS)
-    can_rank = query.k <= min(n_buckets, MOST_K)
+    n_words = len(strip) // 4 if quantised else n_features
+    n_buckets = 0 if query.k == 1 else min(query.n_classes or 4 * query.k, MOST_BUCKETS)
+    n_buckets += n_buckets & 1  # they are counted in pairs
     for bucket in range(n_buckets):
         store(scratch.buckets, bucket, NO_LIMIT)
     limits = scales = sq_norms = pads = row_errors = spread(NO_LIMIT)
-    n_hits = n_ranked = 0
+    n_hits = n_ranked = next_bucket = 0
     for depth in range(tree.n_roots):
         stack[depth] = depth
     depth = tree.n_roots
@@ -127,32 +136,37 @@ def screen_strip(
         first = layout.first_panels[node]
         n_panels = (tree.spans[node, 1] - tree.spans[node, 0] + CENTERS - 1) // CENTERS
         counts[PANELS] += n_panels
+        panels = first, n_panels, n_words, upcoming[0], 0 if n_hits else upcoming[1]
         if quantised:
-            best, closest = _byte_keys(
-                layout, first, n_panels, len(strip) // 4, scales, sq_norms + pads, eps, scratch
-            )
+            _byte_panels(layout, panels, scales * -2.0, scratch)
         else:
-            best, closest = _float_keys(
-                layout, first, n_panels, n_features, scales, sq_norms + pads, eps, scratch
+            _float_panels(layout, panels, spread(-2.0), scratch)
+        padded = sq_norms + pads
+        best, closest = _key_panels(layout, first, n_panels, padded, eps, scratch)
+        cancelled = 2.0 * pads * (1 / (1 - eps)) / rough_root(greatest(closest, 2.0 * pads))
+        leaf = Leaf(first, sq_norms, padded, (row_errors + cancelled) * inflation, eps)
+        limits = least(limits, best + leaf.errors + reach)
+        n_near = _list_panels(leaf, n_panels, limits, scratch)
+        if not n_near:
+            continue
+        if n_buckets and not query.n_classes:
+            whole = n_panels >= 2 * query.k
+            next_bucket = _fill_buckets(
+                layout, leaf, n_near, whole, scratch, n_buckets, next_bucket
             )
-        cancelled = 2.0 * pads / root(greatest(closest, 2.0 * pads))
-        leaf_errors = (row_errors + cancelled) * inflation
-        limits = least(limits, best + leaf_errors + reach)
-        n_before = n_hits
-        n_hits = _list_hits(first, n_panels, limits, leaf_errors, eps, scratch, n_hits)
+            limits = _kth_bucket(scratch, n_buckets, query.k, limits)
+            n_near = _list_panels(leaf, n_panels, limits, scratch)
+        n_before, n_hits = n_hits, _list_hits(layout, leaf, n_near, limits, scratch, n_hits)
         for hit in range(n_before, n_hits):
-            place, keys = scratch.hits[hit], load(scratch.lows, hit)
-            store(scratch.lows, hit, keys * (1 - eps) - leaf_errors)
-            if n_buckets:
-                highs = fma(keys, 1 + eps, leaf_errors + layout.terms[place, WIDTH])
-                owner = codes[layout.cliques[place]] if query.n_classes else hit
-                bucket = np.uint32(owner) % np.uint32(n_buckets)
+            place = np.uint64(scratch.hits[hit])
+            lows, highs = _bounds(layout, leaf, place, load(scratch.lows, hit))
+            store(scratch.lows, hit, lows)
+            limits = least(limits, highs + reach)
+            if n_buckets and query.n_classes:
+                bucket = codes[np.uint32(layout.cliques[place])] & (MOST_BUCKETS - 1)
                 store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
-        # Ranking costs as much as many hits, so it is repeated only as they multiply.
-        if can_rank and n_hits > n_ranked + n_ranked // 2:
-            limits, n_ranked = least(limits, _kth_bucket(scratch, n_buckets, query.k)), n_hits
-    if can_rank and n_hits > n_ranked:
-        limits = least(limits, _kth_bucket(scratch, n_buckets, query.k))
+        if query.n_classes > query.k > 1 and n_hits > n_ranked + n_buckets:
+            limits, n_ranked = _kth_bucket(scratch, n_buckets, query.k, limits), n_hits
     counts[HITS] += n_hits
     return n_hits, limits
 
@@ -171,82 +185,123 @@ def _box_bounds(strip: np.ndarray, tree: Tree, node: int, inflation: float) -> L
     return root(even + odd) * (1 / inflation) - tree.radii[node] * inflation
 
 
-def _keys_by(dots: Any, quantised: bool) -> Any:
+def _panels_by(tile: Any) -> Any:
     @inlined
-    def write_keys(
-        layout: Layout,
-        first: int,
-        n_panels: int,
-        n_words: int,
-        scales: Lanes,
-        sq_norms: Lanes,
-        eps: float,
-        scratch: Scratch,
-    ) -> tuple[Lanes, Lanes]:
-        """Store a leaf's keys. Returns its least upper bound less `e_row`, and its least `S`."""
-        best, closest = spread(NO_LIMIT), spread(0.0 if quantised else PADDING)
-        factors = scales * -2.0 if quantised else spread(-2.0)
-        panels, widths = layout.panels[first:], layout.widths[first:]
-        terms = layout.terms[first * CENTERS :]
+    def multiply(layout: Layout, panels: tuple[int, ...], factors: Lanes, scratch: Scratch) -> None:
+        """Store a leaf's partials, and each panel's least in place of its key."""
+        first, n_panels, n_words, ahead, n_bytes = panels
+        stride = min(64, n_bytes // (n_panels * n_words) + 1) if n_bytes else 0
         for panel in range(n_panels):
-            products = dots(scratch.words, panels[panel], n_words)
-            smallest = spread(PADDING)
-            for center in range(CENTERS):
-                place = np.uint64(panel * CENTERS + center)
-                product = products[center] * terms[place, SCALE] if quantised else products[center]
-                squares = fma(product, factors, sq_norms + terms[place, SQ_NORM])
-                keys = rough_root(squares, -terms[place, LEAD])
-                store(scratch.keys, place, keys)
-                smallest = least(smallest, keys) if center else keys
-                if not quantised:
-                    closest = least(closest, squares)
+            at = np.uint64(first + panel)
+            words, terms = layout.panels[at], layout.terms[at * np.uint64(CENTERS)]
+            out = scratch.partials[np.uint64(panel * CENTERS)]
+            smallest = tile(scratch.words, words, n_words, ahead, stride, terms, factors, out)
             store(scratch.panel_keys, panel, smallest)
-            best = least(best, fma(smallest, 1 + eps, widths[panel]))
-        return best, closest
+            ahead += n_words * stride
 
-    return write_keys
+    return multiply
 
 
-_float_keys = _keys_by(float_dots, False)
-_byte_keys = _keys_by(byte_dots, True) if HAS_BYTES else _float_keys
+_float_panels = _panels_by(float_tile)
+_byte_panels = _panels_by(byte_tile) if HAS_BYTES else _float_panels
+
+
+@inlined
+def _key_panels(
+    layout: Layout, first: int, n_panels: int, padded: Lanes, eps: float, scratch: Scratch
+) -> tuple[Lanes, Lanes]:
+    """Finish the panels' keys. Returns the least upper bound less `e_row`, and the least `S`."""
+    best, closest = spread(NO_LIMIT), spread(PADDING)
+    for panel in range(n_panels):
+        at, squares = np.uint64(first + panel), load(scratch.panel_keys, panel) + padded
+        keys = rough_root(squares) - layout.leads[at]
+        store(scratch.panel_keys, panel, keys)
+        best, closest = least(best, fma(keys, 1 + eps, layout.widths[at])), least(closest, squares)
+    return best, closest
+
+
+@inlined
+def _bounds(layout: Layout, leaf: Leaf, place: int, partials: Lanes) -> tuple[Lanes, Lanes]:
+    """Lower and upper bounds on the gaps to one clique."""
+    keys = rough_root(partials + leaf.padded) - layout.terms[place, LEAD]
+    highs = fma(keys, 1 + leaf.eps, leaf.errors + layout.terms[place, WIDTH])
+    return keys * (1 - leaf.eps) - leaf.errors, highs
+
+
+@inlined
+def _list_panels(leaf: Leaf, n_panels: int, limits: Lanes, scratch: Scratch) -> int:
+    """List the panels that may hold a hit. Writing all and counting some leaves no branches."""
+    n_near, key_limits = 0, (limits + leaf.errors) * (1 / (1 - leaf.eps))
+    for panel in range(n_panels):
+        scratch.panels[np.uint64(n_near)] = panel
+        n_near += at_most(load(scratch.panel_keys, panel), key_limits) != 0
+    return n_near
 
 
 @inlined
 def _list_hits(
-    first: int,
-    n_panels: int,
-    limits: Lanes,
-    errors: Lanes,
-    eps: float,
-    scratch: Scratch,
-    n_hits: int,
+    layout: Layout, leaf: Leaf, n_near: int, limits: Lanes, scratch: Scratch, n_hits: int
 ) -> int:
-    """Append a leaf's hits and their keys. Writing all and counting some leaves no branches."""
-    key_limits = (limits + errors) * (1 / (1 - eps))
-    n_near = np.uint64(0)
-    for panel in range(n_panels):
-        scratch.panels[n_near] = panel
-        n_near += np.uint64(at_most(load(scratch.panel_keys, panel), key_limits) != 0)
+    """Append the hits in the listed panels, with their partials. Limits are squared to match."""
+    key_limits = (limits + leaf.errors) * (1 / (1 - leaf.eps))
     for near in range(n_near):
+        panel = scratch.panels[near]
+        roots = key_limits + layout.leads[np.uint64(leaf.first_panel + panel)]
+        roots = least(greatest(roots * (1 / (1 - leaf.eps)), 0.0), FARTHEST)
+        partial_limits = roots * roots - leaf.sq_norms
         for center in range(CENTERS):
-            place = scratch.panels[near] * CENTERS + center
-            keys = load(scratch.keys, place)
-            store(scratch.lows, n_hits, keys)
-            scratch.hits[np.uint64(n_hits)] = first * CENTERS + place
-            n_hits += at_most(keys, key_limits) != 0
+            partials = load(scratch.partials, panel * CENTERS + center)
+            store(scratch.lows, n_hits, partials)
+            scratch.hits[np.uint64(n_hits)] = (leaf.first_panel + panel) * CENTERS + center
+            n_hits += at_most(partials, partial_limits) != 0
     return n_hits
 
 
 @inlined
-def _kth_bucket(scratch: Scratch, n_buckets: int, k: int) -> Lanes:
-    """Each row's `k`-th smallest bucket, by insertion."""
-    for rank in range(k):
-        store(scratch.ranked, rank, NO_LIMIT)
+def _fill_buckets(
+    layout: Layout,
+    leaf: Leaf,
+    n_near: int,
+    whole_panels: bool,
+    scratch: Scratch,
+    n_buckets: int,
+    bucket: int,
+) -> int:
+    """Deal the listed panels' upper bounds, or their cliques', round the buckets.
+
+    Starts at `bucket`, and returns the next in turn.
+    """
+    for near in range(n_near):
+        panel = scratch.panels[near]
+        at = np.uint64(leaf.first_panel + panel)
+        highs = fma(load(scratch.panel_keys, panel), 1 + leaf.eps, leaf.errors + layout.widths[at])
+        for center in range(1 if whole_panels else CENTERS):
+            if not whole_panels:
+                place = np.uint64((leaf.first_panel + panel) * CENTERS + center)
+                partials = load(scratch.partials, panel * CENTERS + center)
+                highs = _bounds(layout, leaf, place, partials)[1]
+            store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
+            bucket = bucket + 1 if bucket + 1 < n_buckets else 0
+    return bucket
+
+
+@inlined
+def _kth_bucket(scratch: Scratch, n_buckets: int, k: int, limits: Lanes) -> Lanes:
+    """Lower `limits` towards each row's `k`-th smallest bucket, by bisection."""
+    low, high = limits, spread(-NO_LIMIT)
     for bucket in range(n_buckets):
-        carried = load(scratch.buckets, bucket)
-        if at_most(carried, load(scratch.ranked, k - 1)):
-            for rank in range(min(k, bucket + 1)):
-                held = load(scratch.ranked, rank)
-                store(scratch.ranked, rank, least(held, carried))
-                carried = greatest(held, carried)
-    return load(scratch.ranked, k - 1)
+        values = load(scratch.buckets, bucket)
+        low = least(low, values)
+        high = greatest(high, where_at_most(values, 0.5 * NO_LIMIT, values, high))
+    middle = high = least(high, limits)
+    for _ in range(9):
+        even = odd = spread(0.0)
+        for bucket in range(0, n_buckets, 2):
+            even = even + where_at_most(load(scratch.buckets, bucket), middle, 1.0, 0.0)
+            odd = odd + where_at_most(load(scratch.buckets, bucket + 1), middle, 1.0, 0.0)
+        within = even + odd
+        limits = where_at_most(float(k), within, middle, limits)
+        high = where_at_most(float(k), within, middle, high)
+        low = where_at_most(float(k), within, low, middle)
+        middle = (low + high) * 0.5
+    return limits

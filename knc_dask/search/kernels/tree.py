@@ -25,7 +25,7 @@ class Tree(NamedTuple):
 
 
 def plain_list(n_cliques: int, width: int, leaf_size: int) -> Tree:
-    """Leaves alone, in the cliques' own order, none of which is ever skipped."""
+    """Leaves alone, none of which is ever skipped."""
     starts = np.arange(0, n_cliques, leaf_size)
     spans = np.stack([starts, np.minimum(starts + leaf_size, n_cliques)], axis=1)
     leaves, origin = np.arange(len(spans), dtype=np.int32), np.zeros((1, width), np.float32)
@@ -86,7 +86,7 @@ def _split(
                 order[at] = order[middle]
                 order[middle] = i
                 middle += points[i, axis] <= cut
-            if middle == start or middle == stop:  # the centres coincide; any halves will do
+            if not start < middle < stop:  # the centres coincide; any halves will do
                 middle = (start + stop) // 2
             children[node], axes[node], cuts[node] = n_nodes, axis, cut
             spans[n_nodes, 0], spans[n_nodes, 1] = start, middle
