@@ -17,11 +17,10 @@ from knc_dask.learn.steps import HORIZON, descend
 from knc_dask.model.rows import Rows
 from knc_dask.search.jit import readonly
 
-LISTED = 6  # cliques a row
 PASSES = 5  # over a batch, for each search of it
 _RADIUS_STEP = 0.1  # relative to a centre's
 _RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative without swelling
-_DOUBT = 0.01
+_DOUBT = 0.02
 _RESPAWN_UNTIL = 0.6  # of a run
 _SLAB_REACH, _SLAB_CLIQUES = 0.5, 256  # a lane searches cliques that near, and at least that many
 DEEP = 0
@@ -59,8 +58,9 @@ class Round:
     heat: float  # the run starts at this multiple of the recipe's temperature
     respawns: bool
     seed: tuple[int, ...]
-    lanes: int = 1
-    vigor: float = 1.0  # the share of the recipe's step that the run starts with
+    lanes: int
+    listed: int  # cliques a row
+    vigor: float  # the share of the recipe's step that the run starts with
 
     def pace(self, part: float) -> float:
         """The share of the full step, `part` of the way through this round."""
@@ -90,7 +90,7 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     Z = readonly(stretched(rows.X, state.stretch))
     weights = (rows.weights * terms.boosts[rows.codes] / mean_weight).astype(np.float32)
     temperature = recipe.temperature * now.heat ** (1 - now.number / now.total)
-    listed = LISTED + 2 * (terms.majority - 1)
+    listed = now.listed + 2 * (terms.majority - 1)
     found = shortlist(Z, rows.codes, state, nearby, listed, terms.majority)
     active, depths = _uncertain(found, recipe.margin + (HORIZON + 2) * temperature, terms.majority)
 
@@ -118,6 +118,11 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     efforts = energies - state.energies / 2**PASSES
     touched = np.flatnonzero(efforts > 0)
     moves, growth = centers[touched] - state.centers[touched], (radii - state.radii)[touched]
+    # The lists hold only near where they were made: a clique that strays swallows unseen rows.
+    lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves)) + 2 * np.abs(growth)
+    trust = np.float32(np.median(np.ptp(found.gaps, axis=1)) + 0.01)
+    held = trust / np.maximum(lengths, trust)
+    moves, growth = moves * held[:, None], growth * held
     return Visit(touched, moves, growth, efforts[touched], spread, needs)
 
 

@@ -27,6 +27,7 @@ class Schedule:
 
     batches: list[range]  # of stripes
     lanes: int
+    listed: int  # cliques a row: more are better, but slow the search of a large model
     recipes: list[Recipe]  # the first is used when no rows are held out
     trial_rounds: int  # for each recipe
     main_rounds: int  # for the best, if its trial was too short to be final
@@ -42,16 +43,16 @@ def plan_schedule(
     batches = [range(first, len(sizes), n_batches) for first in range(n_batches)]
     work = sizes.sum() / n_batches * (n_cliques * (frame.width + 16) + 300 * frame.width + 50_000)
     lanes = 2 ** int(np.clip(np.log(work / _LANE_WORK) / np.log(4) + 1, 0, 3))
-    recipes = _recipes(frame, settings)
+    recipes, shape = _recipes(frame, settings), (batches, lanes, 14 if n_cliques < 2000 else 7)
     if sizes.sum() < _FEW_ROWS:
-        return Schedule(batches, lanes, recipes[::2], 6, 0, 6)
+        return Schedule(*shape, recipes[::2], 6, 0, 6)
     rounds = int(np.clip(_MOST_WORK / work, _LEAST_ROUNDS, max(_SWEEPS * n_batches, _ROUNDS)))
     spare = int(_TRIAL_WORK / work)
     if spare >= rounds * len(recipes):
-        return Schedule(batches, lanes, recipes, rounds, 0, rounds)
+        return Schedule(*shape, recipes, rounds, 0, rounds)
     recipes = recipes[: max(spare // 8, 3)]
     trial = int(np.clip(spare // len(recipes), min(4, rounds // 4), rounds // 2))
-    return Schedule(batches, lanes, recipes, trial, rounds, max(rounds // 6, min(n_batches, 6)))
+    return Schedule(*shape, recipes, trial, rounds, max(rounds // 6, min(n_batches, 6)))
 
 
 def plan_terms(profile: Profile, codes: np.ndarray, settings: FitSettings) -> Terms:

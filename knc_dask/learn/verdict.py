@@ -34,7 +34,9 @@ class Verdict:
         return self.accuracy - 2 * self.surprise
 
 
-def judge(rows: Rows, cliques: Cliques, scaling: Scaling, rule: Rule, n_classes: int) -> Verdict:
+def judge(
+    rows: Rows, cliques: Cliques, scaling: Scaling | None, rule: Rule, n_classes: int
+) -> Verdict:
     """Classify the rows, and calibrate the rule on them."""
     found = Scorer(cliques, n_classes, rule, scaling).evidence(rows.X)
     calibration = calibrate(found, rows.codes, rows.weights, n_classes)

@@ -10,12 +10,14 @@ from knc_dask.learn.coverage import Tally, add_tallies, cover, large_enough, row
 from knc_dask.learn.verdict import Verdict, class_means, clearly_better, judge, shares
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.model import Calibration
+from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
 from knc_dask.model.settings import FitSettings, Rule
 from knc_dask.pipeline.partition import Training
 from knc_dask.pipeline.refine import Refined
 from knc_dask.pipeline.runner import Future
 from knc_dask.pipeline.tune import Plan, held_out_rows, sample_rows
+from knc_dask.search.scale import apply_scaling
 
 _SAMPLE_ROWS = 2000
 _QUICK_SAMPLE_ROWS = 500
@@ -51,7 +53,8 @@ def finish(training: Training, plan: Plan, refined: Refined) -> Fitted:
         blind = _set_radii(training, sample, refined.blind_cliques, scaling, refined)[0]
         judged = dataclasses.replace(blind.take(kept), counts=cliques.counts)
     rules, shared = _rules(settings)[: 1 if quick else None], runner.share(judged)
-    tasks = [runner.submit(judge, rows, shared, scaling, rule, n_classes) for rule in rules]
+    rows = runner.submit(_scaled, rows, scaling)
+    tasks = [runner.submit(judge, rows, shared, None, rule, n_classes) for rule in rules]
     verdicts = dict(zip(rules, runner.gather(tasks, "Calibrating"), strict=True))
     rule = _best_rule(verdicts) if settings.rule == "auto" else rules[0]
     chosen = verdicts[rule]
@@ -68,6 +71,12 @@ def finish(training: Training, plan: Plan, refined: Refined) -> Fitted:
     }
     calibrations = {known: verdict.calibration for known, verdict in verdicts.items()}
     return Fitted(cliques, refined.scaling, rule, calibrations, figures)
+
+
+def _scaled(rows: Rows, scaling: Scaling) -> Rows:
+    return (
+        rows if scaling.is_identity else dataclasses.replace(rows, X=apply_scaling(scaling, rows.X))
+    )
 
 
 def _set_radii(

@@ -56,7 +56,7 @@ class Rounds:
         seed, lanes = (self._training.settings.seed, self._done), self.schedule.lanes
         # The last run keeps each clique's class, so that its forerunner's cliques match its own.
         for number in range(total):
-            now = Round(number, total, heat, not last, seed, lanes, vigor)
+            now = Round(number, total, heat, not last, seed, lanes, self.schedule.listed, vigor)
             batch, before, states = self._next_batch(), states, []
             for state, recipe in zip(before, recipes, strict=True):
                 args = state, recipe, self._terms, now

@@ -16,7 +16,7 @@ from knc_dask.learn.budget import (
 from knc_dask.learn.scaling import KINDS, choose_kind, fit_scaling, probe, probe_size
 from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
-from knc_dask.pipeline.partition import Training
+from knc_dask.pipeline.partition import Training, class_factors
 from knc_dask.pipeline.runner import Future
 
 _HELD_SHARE = 0.2
@@ -87,8 +87,9 @@ def _share_budget(training: Training) -> np.ndarray:
         wanted = np.minimum(label_budgets(budget, profile.classes.to_pylist()), caps)
         return _count_distinct(training, wanted)
     total = total_budget(budget, profile.n_rows, len(caps))
+    sizes = profile.class_weights * class_factors(profile, training.settings)
     while True:
-        wanted = share_budget(total, profile.class_weights, caps)
+        wanted = share_budget(total, sizes, caps)
         found = _count_distinct(training, wanted)
         if (found == wanted).all():
             return wanted
