@@ -10,26 +10,24 @@ from knc_dask.io.storage import absolute_url
 from knc_dask.model.model import Model
 from knc_dask.pipeline.reduce_summary import ReduceSummary
 from knc_dask.pipeline.score_summary import ScoreSummary
+from knc_dask.pipeline.update_table import UpdateSummary
 
 MOST_CLASSES = 200  # rows of a table by class
 
+Figures = dict[str, str | None]
+
 
 def publish_reduction(summary: ReduceSummary) -> None:
-    model = summary.model
-    figures = {
-        "Outcome": summary.status,
-        "Gate": summary.reason or None,
-        "Version": summary.version,
-        "Rows": f"{summary.rows:,}",
-        "Classes": f"{len(model.classes):,}",
-        "Cliques": f"{len(model.cliques):,}",
-        "Reduction factor": f"{summary.reduction_factor:,.1f}",
-        "Held-out accuracy": _percent(model.provenance["figures"].get("held_out_accuracy")),
+    accuracy = summary.model.provenance["figures"].get("held_out_accuracy")
+    _publish_model(summary, {"Held-out accuracy": _percent(accuracy), **_seconds(summary.timings)})
+
+
+def publish_update(summary: UpdateSummary) -> None:
+    added: Figures = {
+        "New rows": f"{summary.new_rows:,}",
+        "New classes": f"{summary.new_classes:,}",
     }
-    _publish_figures("model", summary.url, "The model's new version", figures, summary.timings)
-    if summary.status != "unchanged":
-        title = f"Classes, the least accurate first (at most {MOST_CLASSES})"
-        publish_table("classes", summary.url, title, _classes(model))
+    _publish_model(summary, added)
 
 
 def publish_scoring(summary: ScoreSummary) -> None:
@@ -43,7 +41,9 @@ def publish_scoring(summary: ScoreSummary) -> None:
         "Missing values filled": f"{summary.filled:,}",
         "Unseen category values": f"{summary.unseen:,}",
     }
-    _publish_figures("scoring", summary.out, "Scoring and drift", figures, summary.timings)
+    _publish_figures(
+        "scoring", summary.out, "Scoring and drift", figures | _seconds(summary.timings)
+    )
     commonest = sorted(summary.class_rows.items(), key=lambda item: -item[1])[:MOST_CLASSES]
     if commonest:
         rows = [
@@ -62,12 +62,30 @@ def publish_table(kind: str, url: str, title: str, rows: list[dict[str, Any]]) -
     create_table_artifact(rows, key=f"knc-{kind}-{name}-{digest}", description=title)
 
 
-def _publish_figures(
-    kind: str, url: str, title: str, figures: dict[str, str | None], timings: dict[str, float]
-) -> None:
-    seconds = {f"Seconds to {stage}": f"{taken:.2f}" for stage, taken in timings.items()}
-    rows = [{"figure": name, "value": text} for name, text in (figures | seconds).items() if text]
+def _publish_model(summary: ReduceSummary | UpdateSummary, more: Figures) -> None:
+    model, n_rows = summary.model, int(summary.model.class_counts.sum())
+    figures = {
+        "Outcome": summary.status,
+        "Gate": summary.reason,
+        "Version": model.version,
+        "Rows": f"{n_rows:,}",
+        "Classes": f"{len(model.classes):,}",
+        "Cliques": f"{len(model.cliques):,}",
+        "Reduction factor": f"{n_rows / len(model.cliques):,.1f}",
+    }
+    _publish_figures("model", summary.url, "The model", figures | more)
+    if summary.status != "unchanged":
+        title = f"Classes, the least accurate first (at most {MOST_CLASSES})"
+        publish_table("classes", summary.url, title, _classes(model))
+
+
+def _publish_figures(kind: str, url: str, title: str, figures: Figures) -> None:
+    rows = [{"figure": name, "value": text} for name, text in figures.items() if text]
     publish_table(kind, url, title, rows)
+
+
+def _seconds(timings: dict[str, float]) -> Figures:
+    return {f"Seconds to {stage}": f"{taken:.2f}" for stage, taken in timings.items()}
 
 
 def _classes(model: Model) -> list[dict[str, Any]]:

@@ -114,10 +114,11 @@ def run_task(name: str, stage: Callable[[], T]) -> T:
     return task().value
 
 
-def finished(name: str, lines: list[str], result: Any) -> State[Any]:
+def finished(status: str, lines: list[str], result: Any) -> State[Any]:
     """A successful end, under a name that automations can match. The caller gets `result`."""
     for line in lines:
         get_run_logger().info("%s", line)
+    name = {"rejected": "Rejected", "unchanged": "Unchanged"}.get(status, "Completed")
     return Completed(name=name, message=" ".join(lines), data=result)
 
 

@@ -42,5 +42,4 @@ def reduce_flow(
         str(data), str(model), table, settings, where, publish, progress, run_task
     )
     publish_reduction(summary)
-    name = "Completed" if summary.status == "promoted" else summary.status.title()
-    return finished(name, summary.lines(), summary)
+    return finished(summary.status, summary.lines(), summary)

@@ -11,6 +11,7 @@ from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLi
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
+from pydantic import ValidationError
 
 from knc_dask.io.storage import redact
 from knc_dask.model.errors import UserError
@@ -19,8 +20,9 @@ from .declare import check_parameters
 from .reduce import reduce_flow
 from .score import score_flow
 from .server import connected
+from .update import update_flow
 
-TABLES = {"reduce": reduce_flow, "score": score_flow}
+TABLES = {"reduce": reduce_flow, "update": update_flow, "score": score_flow}
 
 _ONE_AT_A_TIME = ConcurrencyLimitConfig(
     limit=1, collision_strategy=ConcurrencyLimitStrategy.CANCEL_NEW
@@ -53,7 +55,8 @@ def read_deployments(path: str) -> list[RunnerDeployment]:
         try:
             deployments.append(_deploy(table, values, str(name), timezone))
         except (ValueError, TypeError) as error:
-            raise UserError(f"In [{table}] of {path}: {error}") from None
+            reason = error.errors()[0]["msg"] if isinstance(error, ValidationError) else error
+            raise UserError(f"In [{table}] of {path}: {reason}") from None
     return deployments
 
 
@@ -69,7 +72,7 @@ def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> Run
     # Even a schedule's first fit holds rows out, so that the second has a fair comparison.
     defaults = {"gate": True, "incremental": not values.get("overwrite")}
     parameters = {key: value for key, value in defaults.items() if key in known} | values
-    schedule = Cron(parameters.pop("cron"), timezone=timezone)
+    schedule = Cron(str(parameters.pop("cron")), timezone=timezone)
     check_parameters(*parameters.values())
     flow.bind(**parameters)
     return RunnerDeployment.from_flow(

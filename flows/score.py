@@ -33,4 +33,4 @@ def score_flow(
         run_task("score", job.score)
         summary = run_task("commit", job.commit)
     publish_scoring(summary)
-    return finished("Completed" if summary.rows else "Unchanged", summary.lines(), summary)
+    return finished("scored" if summary.rows else "unchanged", summary.lines(), summary)

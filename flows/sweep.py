@@ -37,4 +37,4 @@ def sweep_flow(
     sweep = run_task("sweep", lambda: job(test_url, overwrite, current_progress.get()))
     rows = [dict(zip(HEADERS, cells(result), strict=True)) for result in sweep.results]
     publish_table("sweep", str(out), "Accuracy by builder, budget and rule", rows)
-    return finished("Completed", verdict(sweep), sweep)
+    return finished("swept", verdict(sweep), sweep)

@@ -8,13 +8,18 @@ import click
 
 from knc_dask.cli.display import note, printable, progress_bars
 from knc_dask.cli.flows import prefect_option, run_flow
-from knc_dask.cli.options import bundle, cluster_options, fit_options, training_options
+from knc_dask.cli.options import (
+    PUBLISHING,
+    REJECTED,
+    bundle,
+    cluster_options,
+    fit_options,
+    training_options,
+)
 from knc_dask.model.settings import ClusterSettings, FitSettings, PublishSettings, TableSettings
 
 if TYPE_CHECKING:
     from knc_dask.pipeline.reduce_summary import ReduceSummary
-
-REJECTED = 3  # exit code
 
 publish_options = bundle(
     "publish",
@@ -22,13 +27,10 @@ publish_options = bundle(
     click.option(
         "--gate",
         is_flag=True,
-        help="Hold some rows out, and promote only if accuracy on them has not really dropped. "
-        f"A rejected version is kept, and the exit code is {REJECTED}.",
+        help="Hold some rows out, and promote only if accuracy on them has not really dropped.",
     ),
-    click.option("--validation", metavar="DATA", help="Gate on this table instead."),
     click.option("--holdout", type=float, metavar="SHARE", help="For --gate. Default: 0.05."),
-    click.option("--max-drop", type=float, metavar="POINTS", help="To let pass. Default: 0."),
-    click.option("--keep-versions", type=int, metavar="N", help="Delete older versions."),
+    *PUBLISHING,
 )
 
 

@@ -15,6 +15,15 @@ prefect_option = click.option(
 )
 
 
+def check_inputs(data: str, model: str, version: str | None = None) -> None:
+    """A mistyped path need not wait for a server."""
+    from knc_dask.io.sources.formats import find_table
+    from knc_dask.io.store import resolve_version
+
+    resolve_version(model, version)
+    find_table(data)
+
+
 def load(name: str) -> ModuleType:
     """A module of `knc_dask.flows`. By name, because that layer lies above this one."""
     return importlib.import_module(f"knc_dask.flows.{name}")

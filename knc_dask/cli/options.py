@@ -119,3 +119,16 @@ cluster_options = bundle(
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster."),
     click.option("--scratch", metavar="URL", help="For working files. Default: inside the model."),
 )
+
+REJECTED = 3  # the exit code when a gate rejects a version
+
+PUBLISHING = (
+    click.option(
+        "--validation",
+        metavar="DATA",
+        help="Promote only if accuracy on this table has not really dropped. "
+        f"A rejected version is kept, and the exit code is {REJECTED}.",
+    ),
+    click.option("--max-drop", type=float, metavar="POINTS", help="To let pass. Default: 0."),
+    click.option("--keep-versions", type=int, metavar="N", help="Delete older versions."),
+)

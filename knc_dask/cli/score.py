@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import click
 
 from knc_dask.cli.display import note, printable, progress_bars
-from knc_dask.cli.flows import prefect_option, run_flow
+from knc_dask.cli.flows import check_inputs, prefect_option, run_flow
 from knc_dask.cli.options import bundle, cluster_options, table_options
 from knc_dask.model.settings import RULES, WEIGHTINGS, ClusterSettings, ScoreSettings, TableSettings
 
@@ -49,13 +49,10 @@ def score(
     prefect: bool,
 ) -> None:
     """Predict a label for every row. DATA is a file, folder, glob or URL."""
-    from knc_dask.io.sources.formats import find_table
-    from knc_dask.io.store import resolve_version
     from knc_dask.pipeline.score import score_table
 
     if prefect:
-        resolve_version(model, options.version)  # a typo need not wait for a server
-        find_table(data)
+        check_inputs(data, model, options.version)
         summary = run_flow("score_flow", options, table, cluster, data=data, model=model, out=out)
     else:
         with progress_bars() as progress:

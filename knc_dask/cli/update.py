@@ -1,13 +1,15 @@
 """`knc update`."""
 
+import sys
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import click
 
 from knc_dask.cli.display import note, printable, progress_bars
-from knc_dask.cli.options import cluster_options, table_options
-from knc_dask.model.settings import ClusterSettings, TableSettings
+from knc_dask.cli.flows import check_inputs, prefect_option, run_flow
+from knc_dask.cli.options import PUBLISHING, REJECTED, bundle, cluster_options, table_options
+from knc_dask.model.settings import ClusterSettings, PublishSettings, TableSettings
 
 if TYPE_CHECKING:
     from knc_dask.pipeline.update_table import UpdateSummary
@@ -21,7 +23,9 @@ if TYPE_CHECKING:
 @click.option("--budget", metavar="auto|N|P%", help="From now on. Default: the model's.")
 @click.option("--reread", is_flag=True, help="Count all rows of a file that has changed as new.")
 @table_options
+@bundle("publish", PublishSettings, *PUBLISHING)
 @cluster_options
+@prefect_option
 def update(
     data: str,
     model: str,
@@ -30,15 +34,24 @@ def update(
     budget: str | None,
     reread: bool,
     table: TableSettings,
+    publish: PublishSettings,
     cluster: ClusterSettings,
+    prefect: bool,
 ) -> None:
     """Fold new rows and classes into a model. Files that it already has are skipped."""
     from knc_dask.pipeline.update_table import update_table
 
     table = replace(table, label=label, weight=weight)
-    with progress_bars() as progress:
-        summary = update_table(data, model, table, cluster, budget, reread, progress)
+    if prefect:
+        check_inputs(data, model)
+        own = {"data": data, "model": model, "budget": budget, "reread": reread}
+        summary = run_flow("update_flow", table, publish, cluster, **own)
+    else:
+        with progress_bars() as progress:
+            summary = update_table(data, model, table, cluster, budget, reread, progress, publish)
     print_summary(summary)
+    if summary.status == "rejected":
+        sys.exit(REJECTED)
 
 
 def print_summary(summary: "UpdateSummary") -> None:

@@ -4,16 +4,20 @@
 """
 
 import math
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 
 import numpy as np
 
+from knc_dask.io.sources import open_source
 from knc_dask.io.sources.base import Piece, Source
 from knc_dask.io.table.columns import find_columns, match_columns
 from knc_dask.io.table.encode import encode_features
 from knc_dask.io.table.labels import encode_labels, read_examples
+from knc_dask.model.errors import UserError
 from knc_dask.model.model import Model
+from knc_dask.model.settings import PublishSettings, TableSettings
 from knc_dask.pipeline.holdout import add_counts
 from knc_dask.pipeline.runner import Runner
 from knc_dask.search.scorer import Scorer
@@ -61,8 +65,52 @@ class Comparison:
 
 @dataclass(frozen=True)
 class Verdict:
-    passed: bool
-    reason: str
+    """Whether a new version becomes current. Without a gate, it does."""
+
+    passed: bool = True
+    reason: str = ""
+
+    @property
+    def status(self) -> str:
+        return "promoted" if self.passed else "rejected"
+
+    def lines(self, url: str, version: str | None) -> list[str]:
+        if self.passed:
+            return [f"It passed the gate. {self.reason}"] if self.reason else []
+        return [
+            f"The gate rejected it, so the current version stays. {self.reason}",
+            f"To use it anyway: knc rollback {shlex.quote(url)} --to {version}",
+        ]
+
+
+def open_validation(url: str | None, training: Source, table: TableSettings) -> Source | None:
+    """The table to gate on, if there is one."""
+    if url is None:
+        return None
+    # The row filter and the snapshot pick training rows, and mean nothing for another table.
+    source = open_source(url, TableSettings(table.label, encoding=table.encoding))
+    find_columns(source, [str(table.label)])
+    if shared := source.files.keys() & training.files.keys():
+        raise UserError(
+            f"{min(shared)} is in both the training and the validation table. "
+            "Validate on rows that no version is trained on."
+        )
+    return source
+
+
+def validate(
+    new: Model,
+    current: Model,
+    validation: Source,
+    table: TableSettings,
+    publish: PublishSettings,
+    runner: Runner,
+) -> Verdict:
+    """Gate on a table that the user has set aside."""
+    found = compare(new, current, validation, str(table.label), runner)
+    if not found.rows:
+        raise UserError(f"The validation table {validation.name} has no row with a label.")
+    return judge(found, None, False, publish.max_drop / 100)
 
 
 def compare(new: Model, current: Model, source: Source, label: str, runner: Runner) -> Comparison:
@@ -111,10 +159,11 @@ def judge(found: Comparison, usual: Accuracy | None, seen: bool, max_drop: float
 
 
 def usual_accuracy(model: Model) -> Accuracy | None:
-    """The accuracy on held-out rows that a model recorded when it was fitted."""
+    """The accuracy on held-out rows that a model recorded when it was fitted, not updated."""
     figures = model.provenance.get("figures", {})
     if figures.get("held_out_accuracy") is None:
-        return None
+        inherited = model.provenance.get("usual")  # an update replaces the figures
+        return inherited and Accuracy(**inherited)
     return Accuracy(figures["held_out_accuracy"], figures["held_out_rows"])
 
 

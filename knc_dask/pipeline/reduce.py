@@ -12,7 +12,7 @@ from typing import Any
 from knc_dask.io import store
 from knc_dask.io.sources import open_source
 from knc_dask.io.sources.base import Source
-from knc_dask.io.table.columns import assign_roles, find_columns, match_columns
+from knc_dask.io.table.columns import assign_roles, match_columns
 from knc_dask.io.workspace import Workspace
 from knc_dask.model.errors import UserError
 from knc_dask.model.model import Model
@@ -20,7 +20,14 @@ from knc_dask.model.settings import ClusterSettings, FitSettings, PublishSetting
 from knc_dask.model.version import VERSION
 from knc_dask.pipeline.cluster import check_visible, open_runner
 from knc_dask.pipeline.fit import STAGES, FitJob, as_json
-from knc_dask.pipeline.gate import Verdict, compare, judge, usual_accuracy
+from knc_dask.pipeline.gate import (
+    Verdict,
+    compare,
+    judge,
+    open_validation,
+    usual_accuracy,
+    validate,
+)
 from knc_dask.pipeline.holdout import Holdout, plan_holdout
 from knc_dask.pipeline.memory import fits_in_memory
 from knc_dask.pipeline.reduce_summary import ReduceSummary
@@ -54,7 +61,7 @@ def reduce_table(
 
     run("plan", job.plan)
     if job.unchanged:
-        return ReduceSummary(model, job.unchanged, "unchanged", timings=timings)
+        return ReduceSummary(model, job.unchanged, None, timings=timings)
     with job.workspace, job.connection:
         for stage in STAGES:
             run(stage, partial(job.on_cluster, partial(job.advance, stage)))
@@ -63,8 +70,7 @@ def reduce_table(
         run("publish", job.store)
     if publish.keep_versions:
         run("prune", job.prune)
-    status = "promoted" if job.verdict.passed else "rejected"
-    return ReduceSummary(model, job.model, status, job.verdict.reason, job.pruned, timings)
+    return ReduceSummary(model, job.model, job.verdict, job.pruned, timings)
 
 
 def plan_reduction(data: str, model: str, table: TableSettings) -> Source:
@@ -91,7 +97,7 @@ class _Reduction:
         self.data, self.url, self.table, self.settings = data, url, table, settings
         self.cluster, self.publish, self.progress = cluster, publish, progress
         self.connection = ExitStack()
-        self.verdict = Verdict(True, "")
+        self.verdict = Verdict()
         self.pruned: list[str] = []
         self._fit: FitJob | None = None
         self._holdout: Holdout | None = None
@@ -99,7 +105,7 @@ class _Reduction:
     def plan(self) -> None:
         publish = self.publish
         self._source = plan_reduction(self.data, self.url, self.table)
-        self._validation = self._open_validation(publish.validation) if publish.validation else None
+        self._validation = open_validation(publish.validation, self._source, self.table)
         inputs = [self._source.files, self._validation and self._validation.files]
         recipe = [VERSION, as_json(self.table), as_json(self.settings)]
         gate = [publish.gate, publish.holdout, publish.max_drop]
@@ -143,17 +149,18 @@ class _Reduction:
         except UserError as error:
             self.verdict = Verdict(False, f"The current version cannot score these rows. {error}")
             return
+        if self._validation:
+            args = self._validation, self.table, self.publish, fit.runner
+            self.verdict = validate(self.model, current, *args)
+            return
         rows, seen = self._gate_rows(current)
         found = compare(self.model, current, rows, self.model.schema.label, fit.runner)
-        if self._validation and not found.rows:
-            raise UserError(f"The validation table {rows.name} has no row with a label.")
-        usual = None if self._validation else usual_accuracy(current)
-        self.verdict = judge(found, usual, seen, self.publish.max_drop / 100)
+        self.verdict = judge(found, usual_accuracy(current), seen, self.publish.max_drop / 100)
 
     def store(self) -> None:
         facts: dict[str, Any] = {"fingerprint": self._fingerprint}
-        if self.gated:
-            facts["gate"] = asdict(self.verdict)
+        if usual := usual_accuracy(self.model):
+            facts["usual"] = asdict(usual)
         if self._holdout:
             facts["holdout"] = self._holdout.record()
         model = replace(self.model, provenance=self.model.provenance | facts)
@@ -174,17 +181,6 @@ class _Reduction:
             source = self._holdout.split(source, held=False)
         return FitJob(source, self.table, self.settings, runner, self.workspace)
 
-    def _open_validation(self, url: str) -> Source:
-        # The row filter and the snapshot pick training rows, and mean nothing for another table.
-        source = open_source(url, TableSettings(self.table.label, encoding=self.table.encoding))
-        find_columns(source, [str(self.table.label)])
-        if shared := source.files.keys() & self._source.files.keys():
-            raise UserError(
-                f"{min(shared)} is in both the training and the validation table. "
-                "Validate on rows that no version is trained on."
-            )
-        return source
-
     def _find_unchanged(self) -> Model | None:
         """The version that this very job made, if it is current or was the last to be rejected."""
         versions = store.list_versions(self.url)
@@ -198,9 +194,7 @@ class _Reduction:
         return None
 
     def _gate_rows(self, current: Model) -> tuple[Source, bool]:
-        """Rows that the new model has not seen, and whether the current one may have."""
-        if self._validation:
-            return self._validation, False
+        """Held-out rows, which the new model has not seen, and whether the current one may have."""
         assert self._holdout
         before = current.provenance
         record = None if "updated_from" in before else before.get("holdout")

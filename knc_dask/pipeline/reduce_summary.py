@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from knc_dask.model.model import Model
+from knc_dask.pipeline.gate import Verdict
 
 
 @dataclass(frozen=True)
@@ -11,10 +12,19 @@ class ReduceSummary:
 
     url: str
     model: Model = field(repr=False)  # the new version, or the one that made a fit needless
-    status: str  # "promoted", "rejected" or "unchanged"
-    reason: str = ""  # the gate's
+    verdict: Verdict | None  # None if nothing had changed
     pruned: list[str] = field(default_factory=list)  # the old versions deleted
     timings: dict[str, float] = field(default_factory=dict)  # seconds per stage
+
+    @property
+    def status(self) -> str:
+        """One of promoted, rejected and unchanged."""
+        return self.verdict.status if self.verdict else "unchanged"
+
+    @property
+    def reason(self) -> str:
+        """What the gate found, if there was one."""
+        return self.verdict.reason if self.verdict else ""
 
     @property
     def version(self) -> str:
@@ -31,7 +41,7 @@ class ReduceSummary:
     @property
     def notes(self) -> list[str]:
         """What was done with the table's columns and rows."""
-        if self.status == "unchanged":
+        if self.verdict is None:
             return []
         provenance = self.model.provenance
         notes = list(provenance["notes"])
@@ -43,7 +53,7 @@ class ReduceSummary:
 
     def lines(self) -> list[str]:
         """The summary as sentences."""
-        if self.status == "unchanged":
+        if self.verdict is None:
             return [f"The table and settings are those of version {self.version}; nothing to do."]
         model, figures = self.model, self.model.provenance["figures"]
         lines = [
@@ -57,11 +67,7 @@ class ReduceSummary:
             )
         lines.append(f"Rule: {model.rule.name}. Scaling: {model.scaling.kind}.")
         lines.append(f"Stored as version {self.version} of {self.url}.")
-        if self.status == "rejected":
-            lines.append(f"The gate rejected it, so the current version stays. {self.reason}")
-            lines.append(f"To use it anyway: knc rollback {self.url} --to {self.version}")
-        elif self.reason:
-            lines.append(f"It passed the gate. {self.reason}")
+        lines += self.verdict.lines(self.url, self.version)
         if self.pruned:
             lines.append(f"Old versions deleted: {', '.join(self.pruned)}.")
         return lines

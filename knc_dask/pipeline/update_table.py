@@ -8,9 +8,10 @@ from knc_dask.io.sources import open_source
 from knc_dask.io.workspace import Workspace
 from knc_dask.model.errors import UserError
 from knc_dask.model.model import Model
-from knc_dask.model.settings import Budget, ClusterSettings, TableSettings
+from knc_dask.model.settings import Budget, ClusterSettings, PublishSettings, TableSettings
 from knc_dask.pipeline.cluster import open_runner
 from knc_dask.pipeline.fit import as_json, recorded_settings
+from knc_dask.pipeline.gate import Verdict, open_validation, validate
 from knc_dask.pipeline.runner import Progress, no_progress
 from knc_dask.pipeline.update import Ledger, read_ledger, update_model
 
@@ -24,6 +25,16 @@ class UpdateSummary:
     new_rows: int
     new_classes: int
     skipped_files: int
+    verdict: Verdict | None = None  # None with no new rows
+
+    @property
+    def status(self) -> str:
+        """One of promoted, rejected and unchanged."""
+        return self.verdict.status if self.verdict else "unchanged"
+
+    @property
+    def reason(self) -> str:
+        return self.verdict.reason if self.verdict else ""
 
     @property
     def notes(self) -> list[str]:
@@ -33,13 +44,14 @@ class UpdateSummary:
 
     def lines(self) -> list[str]:
         model = self.model
-        if not self.new_rows:
+        if self.verdict is None:
             return [f"No new rows. Version {model.version} of {self.url} stays current."]
         return [
             f"Folded in {self.new_rows:,} rows. New classes: {self.new_classes:,}.",
             f"{len(model.cliques):,} cliques now stand for {model.class_counts.sum():,} rows in "
             f"{len(model.classes):,} classes.",
             f"Stored as version {model.version} of {self.url}.",
+            *self.verdict.lines(self.url, model.version),
         ]
 
 
@@ -51,11 +63,13 @@ def update_table(
     budget: Budget | None = None,
     reread: bool = False,
     progress: Progress = no_progress,
+    publish: PublishSettings = PublishSettings(),  # noqa: B008
 ) -> UpdateSummary:
     """Fold the files that the current version has not seen into it, and publish the result.
 
     The label, weight and budget are the model's unless given. A file that the model has part of,
     since it has changed or was filtered, is refused, or with `reread` is counted in full.
+    Only a validation table can gate an update: the new rows cannot show what it has forgotten.
     """
     store.check_destination(model, data)
     current = store.read_model(model)
@@ -65,6 +79,7 @@ def update_table(
     table = replace(table, label=table.label or current.schema.label, weight=weight)
 
     source = open_source(data, table)
+    validation = open_validation(publish.validation, source, table)
     seen = _seen_files(source.files, read_ledger(current), table.where or "", reread)
     if seen and len(seen) < len(source.files):
         source = open_source(data, table, seen)
@@ -77,15 +92,21 @@ def update_table(
         open_runner(cluster, source.n_bytes, progress, source.files) as runner,
     ):
         updated = update_model(current, source, table, runner, settings, workspace)
+        verdict = Verdict()
+        if validation:
+            verdict = validate(updated, current, validation, table, publish, runner)
         if store.current_version(model) != current.version:
             raise UserError(
                 f"Version {current.version} of {model} was replaced during the update, so "
                 "nothing was stored. Run it again."
             )
-        updated = replace(updated, version=store.write_model(updated, model))
+        version = store.write_model(updated, model, verdict.passed, verdict.reason)
+    if publish.keep_versions:
+        store.prune(model, publish.keep_versions)
+    updated = replace(updated, version=version)
     new_rows = int(updated.class_counts.sum() - current.class_counts.sum())
     return UpdateSummary(
-        model, updated, new_rows, len(updated.classes) - len(current.classes), len(seen)
+        model, updated, new_rows, len(updated.classes) - len(current.classes), len(seen), verdict
     )
 
 
