@@ -37,15 +37,20 @@ def own_quantiles(
     values: np.ndarray, weights: np.ndarray, owners: np.ndarray, m: int, share: float
 ) -> np.ndarray:
     """For each of `m` groups, the least value with `share` of its weight at or below, or 0."""
-    order = np.lexsort((values, owners))
     sizes = np.bincount(owners, minlength=m)
-    last = np.cumsum(sizes) - 1
-    if share < 1:
-        # Every group adds 1 to the running sum, so a light one is not lost behind a heavy one.
-        reached = np.cumsum((weights / np.bincount(owners, weights, m)[owners])[order])
-        before = np.concatenate([[0.0], reached])[last + 1 - sizes]
-        last = np.minimum(last, np.searchsorted(reached, before + share * (1 - 1e-9)))
-    return np.where(sizes > 0, values[order[last]], 0.0)
+    if share >= 1:
+        largest = np.full(m, -np.inf)
+        np.maximum.at(largest, owners, values)
+        return np.where(sizes > 0, largest, 0.0)
+    order = np.argsort(values)
+    narrow = owners.astype(np.min_scalar_type(m))  # which NumPy sorts in linear time
+    order = order[np.argsort(narrow[order], kind="stable")]
+    # Every group adds 1 to the running sum, so a light one is not lost behind a heavy one.
+    reached = np.cumsum((weights / np.bincount(owners, weights, m)[owners])[order])
+    ends = np.cumsum(sizes)
+    marks = np.concatenate([[0.0], reached])[ends - sizes] + share * (1 - 1e-9)
+    picks = np.clip(np.searchsorted(reached, marks), ends - sizes, ends - 1)
+    return np.where(sizes > 0, values[order[picks]], 0.0)
 
 
 def quantile(values: np.ndarray, weights: np.ndarray, share: float) -> float:
