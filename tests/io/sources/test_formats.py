@@ -79,4 +79,4 @@ def test_an_outage_while_listing_is_not_taken_for_a_mistake(tmp_path, monkeypatc
 
     monkeypatch.setattr("knc_dask.io.sources.formats._list", time_out)
     with pytest.raises(ConnectionError, match=r"Cannot list .*no answer"):
-        open_source(tmp_path, TableSettings())
+        source_at(tmp_path)
