@@ -4,11 +4,10 @@ import click
 
 from knc_dask.cli.display import note, print_table, progress_bars
 from knc_dask.cli.flows import prefect_option, run_flow
-from knc_dask.cli.options import bundle, cluster_options, training_options
+from knc_dask.cli.options import bundle, cluster_options, recipe_options, training_options
 from knc_dask.model.settings import (
     BUILDERS,
     RULES,
-    SCALES,
     ClusterSettings,
     FitSettings,
     TableSettings,
@@ -49,15 +48,6 @@ sweep_options = bundle(
         metavar="POINTS",
         help="The accuracy to give up against 1-NN, in percentage points. Default: 0.5.",
     ),
-)
-
-recipe_options = bundle(
-    "fit",
-    FitSettings,
-    click.option("--refine/--no-refine", default=None, help="As for knc fit."),
-    click.option("--scale", type=click.Choice(SCALES), help="As for knc fit."),
-    click.option("-k", type=int, help="As for knc fit."),
-    click.option("--seed", type=int, help="Of the first trial. Default: 0."),
 )
 
 
