@@ -46,6 +46,7 @@ class Terms:
     boosts: np.ndarray  # (c,) extra weight for rare classes
     least: np.ndarray  # (c,) cliques that a class keeps
     most: np.ndarray  # (c,) cliques that it may reach
+    respawns: bool = True
     majority: int = 1  # of a row's nearest cliques, how many should be of its class
 
 
@@ -113,7 +114,7 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     spread = needs = None
     if recipe.stretch != "none":
         spread = scatters(Z, centers, found.lists, pulls, recipe.stretch == "metric")
-    if now.respawns and 0 < now.number < _RESPAWN_UNTIL * now.total:
+    if terms.respawns and now.respawns and 0 < now.number < _RESPAWN_UNTIL * now.total:
         needs = find_needs(Z, rows.codes, weights, found, state, temperature, now.lanes)
     efforts = energies - state.energies / 2**PASSES
     touched = np.flatnonzero(efforts > 0)

@@ -13,7 +13,8 @@ from knc_dask.search.scale import apply_scaling
 
 _LIMIT = 1e12  # in units; squares of it still fit float32
 _UNIT_ROWS = 1000
-_WIDE, _MOST_AXES, _KEPT = 256, 256, 0.93
+_WIDE, _MOST_AXES = 256, 192
+_KEPT, _LEAST_KEPT = 0.95, 0.92  # of the variance
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,8 +115,8 @@ def _typical_distance(index: Index, X: np.ndarray) -> float:
 
 
 def _principal_axes(Z: np.ndarray) -> np.ndarray | None:
-    """The fewest axes that keep `_KEPT` of the variance of rows they were not fitted to, if
-    those are at most a third of the features. Found by a randomised range finder.
+    """Axes that keep nearly all the variance of rows they were not fitted to, if a third as many
+    as the features can. Found by a randomised range finder.
     """
     checked, fitted = np.split(Z, [len(Z) // 8])
     most = min(_MOST_AXES, Z.shape[1] // 3)
@@ -124,6 +125,8 @@ def _principal_axes(Z: np.ndarray) -> np.ndarray | None:
     reduced = (fitted @ axes).astype(np.float64)
     axes = axes @ np.linalg.eigh(reduced.T @ reduced)[1][:, ::-1].astype(np.float32)
     kept = np.cumsum(np.square(checked @ axes, dtype=np.float64).sum(0))
-    enough = kept > _KEPT * np.square(checked, dtype=np.float64).sum()
+    total = np.square(checked, dtype=np.float64).sum()
+    if not kept[-1] > _LEAST_KEPT * total:
+        return None
     # Whole vector registers cost no more than part of one.
-    return np.ascontiguousarray(axes[:, : (enough.argmax() // 32 + 1) * 32]) if enough[-1] else None
+    return np.ascontiguousarray(axes[:, : (np.searchsorted(kept, _KEPT * total) // 32 + 1) * 32])

@@ -61,10 +61,11 @@ def plan_terms(profile: Profile, codes: np.ndarray, settings: FitSettings) -> Te
     rarity = np.clip(totals.mean() / totals / 10, 1, 100)
     boosts = np.ones(len(sizes)) if settings.class_weight else np.sqrt(rarity)
     if settings.rule in ("vote", "potential"):
-        return Terms(boosts, sizes, sizes, min(((settings.k or 5) + 1) // 2, 13))
+        return Terms(boosts, sizes, sizes, False, min(((settings.k or 5) + 1) // 2, 13))
+    respawns = settings.min_size == 1  # a new clique starts small
     if isinstance(settings.budget, dict):
-        return Terms(boosts, sizes, sizes)
-    return Terms(boosts, (sizes + 3) // 4, profile.class_counts)
+        return Terms(boosts, sizes, sizes, respawns)
+    return Terms(boosts, (sizes + 3) // 4, profile.class_counts, respawns)
 
 
 def _recipes(frame: Frame, settings: FitSettings) -> list[Recipe]:

@@ -1,6 +1,7 @@
 """The last stage of a fit: radii, counts, the rule, calibrations and the summary's figures."""
 
 import dataclasses
+import itertools
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,6 +22,7 @@ from knc_dask.search.scale import apply_scaling
 
 _SAMPLE_ROWS = 2000
 _QUICK_SAMPLE_ROWS = 500
+_GENTLE_ATTEMPTS = 3
 _POINT_BUILDERS = ("kmeans", "random")  # their radii are no part of what they propose
 
 
@@ -100,13 +102,19 @@ def _recount(
     least = size * class_rows if size < 1 else np.full(len(class_rows), size)
     if size == 1 and training.settings.rule in ("vote", "potential"):
         least = np.zeros(len(class_rows))  # a clique that is no row's nearest still votes
-    counted = _count(training, cliques, scaling)
-    keep = large_enough(cliques, counted.sizes, least)
-    cliques = dataclasses.replace(cliques, counts=counted.counts).take(keep)
-    if counted.sizes[~keep].any():
+    kept = np.arange(len(cliques))
+    for attempt in itertools.count():
         counted = _count(training, cliques, scaling)
         cliques = dataclasses.replace(cliques, counts=counted.counts)
-    return cliques, np.flatnonzero(keep), counted
+        keep = passed = large_enough(cliques, counted.sizes, least)
+        if counted.sizes[~keep].any() and attempt < _GENTLE_ATTEMPTS:
+            # The smallest go first, since their rows may be enough for the others.
+            keep = passed | (counted.sizes > np.median(counted.sizes[~passed]))
+        orphans = counted.sizes[~keep].any()
+        cliques, kept = cliques.take(keep), kept[keep]
+        if not orphans and (keep == passed).all():
+            break
+    return cliques, kept, counted
 
 
 def _count(training: Training, cliques: Cliques, scaling: Future) -> Tally:

@@ -23,7 +23,7 @@ Scaled = tuple[Cliques, Scaling]
 # Each phase's name in progress reports, and the multiples of temperature and step it starts at.
 _PHASES = {
     "trial": ("Trials", 2.0, 1.0),
-    "main": ("Refine", 2.0, 1.0),
+    "main": ("Refine", 2.5, 1.0),
     "last": ("Polish", 1.0, 0.5),
 }
 
