@@ -41,8 +41,11 @@ class Ballot:
             self._weights /= _count_twins(cliques)
 
     def count(self, gaps: np.ndarray, indices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Codes and deficits, as in `Evidence`. A deficit is the log of a ratio of totals."""
-        shape = len(gaps), min(gaps.shape[1], self._n_classes)
+        """Codes and deficits, as in `Evidence`. A deficit is the log of a ratio of totals.
+
+        A vote does not look at `gaps`.
+        """
+        shape = len(indices), min(indices.shape[1], self._n_classes)
         codes, deficits = np.empty(shape, np.int32), np.empty(shape)
         weighing = self._codes, self._weights, self._log_weights, self._by_distance
         _tally(gaps, indices, *weighing, np.full(self._n_classes, -1), codes, deficits)
@@ -79,10 +82,10 @@ def _tally(
     totals: np.ndarray,
 ) -> None:
     """Fill `codes`, and `totals` with deficits. `slots` is -1 for each class, and is left so."""
-    for i in range(len(gaps)):
+    for i in range(len(indices)):
         inside = by_distance and gaps[i, 0] <= 0
         n_voters, peak = 0, -np.inf
-        while n_voters < gaps.shape[1] and not (inside and gaps[i, n_voters] > 0):
+        while n_voters < indices.shape[1] and not (inside and gaps[i, n_voters] > 0):
             peak = max(peak, log_weights[indices[i, n_voters]])
             n_voters += 1
 
