@@ -117,11 +117,11 @@ class Index:
         return gaps, indices
 
     def _block_rows(self, X: np.ndarray) -> int:
-        """Large blocks sort into tighter strips, but one that has to be copied must be small."""
+        """Large blocks sort into tighter strips, but a copy stays small beside the model."""
         if X.dtype in NATIVE_DTYPES and X.flags.c_contiguous and not self._scales_first(X):
             return _BLOCK_ROWS
         width = X.shape[1] if is_affine(self._scaling) else self._frame.width
-        return min(_BLOCK_ROWS, max(ROWS, _BLOCK_CELLS // width))
+        return min(_BLOCK_ROWS, max(ROWS, _BLOCK_CELLS // width, len(self._balls.radii) // 2))
 
     def _scales_first(self, X: np.ndarray) -> bool:
         beyond_float32 = self._placing.narrow_error == UNBOUNDED and X.dtype != np.float64

@@ -123,7 +123,7 @@ class Planner:
             if plan.leaf_size:
                 price += n_strips * _SORT_CYCLES
             if plan not in self._layouts:
-                price += 5e5 + m * (d + 16) * (2 * math.log2(m) if plan.leaf_size else 4)
+                price += 5e5 + m * (d + 16) * (3 * math.log2(m) if plan.leaf_size else 4)
             # Two trees prune much alike, so one shows what can be hoped of the other.
             share = min((known[tried].share for tried in known if tried.leaf_size), default=0.0)
             if price < budget and self._hope(plan, share**2) < 0.9 * best:

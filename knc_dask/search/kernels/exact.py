@@ -22,11 +22,12 @@ from knc_dask.search.kernels.lanes import (
     instruction,
     read,
     splat,
+    write,
 )
 from knc_dask.search.kernels.screen import Query
 
 SLAB = 256  # candidates ordered at a time
-DISORDER = 2.0**-13  # `rough_order` confuses no values that differ by this share of their size
+DISORDER = 2.0**-14  # `rough_ranks` confuses no values that differ by this share of their size
 
 
 class Balls(NamedTuple):
@@ -81,29 +82,32 @@ def all_gaps(Z: np.ndarray, balls: Balls, gaps: np.ndarray) -> None:
                 gaps[i, clique] = gap_to(Z[i], balls, clique, clique + 1)
 
 
-@instruction(types.int64)
-def _count_below(builder: ir.IRBuilder, keys: ir.Value, at: ir.Value, key: ir.Value) -> ir.Value:
-    """How many of the `ROWS` int32 values from `keys[at]` on are less than `key`."""
-    bound = splat(builder, builder.trunc(key, I32), ROWS)
-    below = builder.icmp_signed("<", read(builder, keys, at, WORDS), bound)
-    return builder.ctpop(builder.zext(builder.bitcast(below, ir.IntType(ROWS)), I64))
+@instruction(types.none)
+def _rank_keys(
+    builder: ir.IRBuilder, keys: ir.Value, size: ir.Value, start: ir.Value, ranks: ir.Value
+) -> None:
+    """For `ROWS` int32 keys from `start` on, store how many of the first `size` are smaller."""
+    some, slot = read(builder, keys, start, WORDS), cgutils.alloca_once_value(builder, WORDS(None))
+    with cgutils.for_range(builder, size) as loop:
+        is_smaller = builder.icmp_signed(
+            "<", splat(builder, read(builder, keys, loop.index, I32), ROWS), some
+        )
+        builder.store(builder.add(builder.load(slot), builder.zext(is_smaller, WORDS)), slot)
+    write(builder, ranks, start, builder.load(slot))
 
 
 @inlined
-def rough_order(bits: np.ndarray, size: int, order: np.ndarray) -> None:
-    """Order up to `SLAB` float32 values, given as `bits`, by all but their last eight bits.
+def rough_ranks(bits: np.ndarray, size: int, ranks: np.ndarray) -> None:
+    """Rank up to `SLAB` float32 values, given as `bits`, by all but their last eight bits.
 
     Counting the smaller values is quadratic, but has no branch to mispredict.
     """
-    for at in range(size):
-        bits[at] = (bits[at] ^ (bits[at] >> 31 & 0x7FFFFFFF)) & -SLAB | at
-    for at in range(size, size + ROWS):
-        bits[np.uint64(at)] = 0x7FFFFFFF
-    for at in range(size):
-        rank = 0
-        for start in range(0, size, ROWS):
-            rank += _count_below(bits, start, bits[at])
-        order[np.uint64(rank)] = at
+    for start in range(0, size, ROWS):
+        for lane in range(ROWS):
+            at = np.uint64(start + lane)
+            bits[at] = (bits[at] ^ (bits[at] >> 31 & 0x7FFFFFFF)) & -SLAB | (start + lane)
+    for start in range(0, size, ROWS):
+        _rank_keys(bits, size, start, ranks)
 
 
 @inlined

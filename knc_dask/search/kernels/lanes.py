@@ -193,7 +193,14 @@ def fma(builder: ir.IRBuilder, a: ir.Value, b: ir.Value, c: ir.Value) -> ir.Valu
 
 
 def emit_least(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered("<", a, b, flags=["nnan", "nsz"]), a, b)
+    return _extreme(builder, "minnum", a, b)
+
+
+def _extreme(builder: ir.IRBuilder, name: str, a: ir.Value, b: ir.Value) -> ir.Value:
+    """Not a compare and select, which LLVM may turn into a masked store: those are slow on AMD."""
+    result = call(builder, f"llvm.{name}.v{a.type.count}f32", a.type, a, b)
+    result.fastmath.update(["nnan", "nsz"])
+    return result
 
 
 def emit_prefetch(builder: ir.IRBuilder, address: ir.Value) -> None:
@@ -214,7 +221,7 @@ def address_of(builder: ir.IRBuilder, array: ir.Value, at: ir.Value) -> ir.Value
 
 @instruction(LANES)
 def greatest(builder: ir.IRBuilder, a: ir.Value, b: ir.Value) -> ir.Value:
-    return builder.select(builder.fcmp_ordered(">", a, b, flags=["nnan", "nsz"]), a, b)
+    return _extreme(builder, "maxnum", a, b)
 
 
 @instruction(LANES)

@@ -103,7 +103,7 @@ def _pack(
             if layout.quantised:
                 scales, sq_norms, errors = quantise(strip, origin, CENTER_PEAK, SIGNED, words)
             else:
-                sq_norms = recenter(strip, origin, words)
+                sq_norms = recenter(strip, origin, n_features, words)
                 scales = errors = sq_norms * 0.0
             store(measures, 0, scales)
             store(measures, 1, sq_norms)

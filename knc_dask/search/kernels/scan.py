@@ -4,12 +4,18 @@ import numpy as np
 
 from knc_dask.search.kernels.bounds import NO_LIMIT, ROUNDING
 from knc_dask.search.kernels.estimates import Shorts
-from knc_dask.search.kernels.exact import Balls, gap_to
+from knc_dask.search.kernels.exact import Balls
 from knc_dask.search.kernels.lanes import ROWS, entry, first_lane, store
 from knc_dask.search.kernels.layout import Layout
 from knc_dask.search.kernels.rows import Rows, look_ahead, read_strip, scale
-from knc_dask.search.kernels.screen import STRIPS, Query, Scratch, screen_strip
-from knc_dask.search.kernels.settle import Tally, deal_candidates, mark_candidates, settle
+from knc_dask.search.kernels.screen import RECHECKS, STRIPS, Query, Scratch, screen_strip
+from knc_dask.search.kernels.settle import (
+    Tally,
+    deal_candidates,
+    mark_candidates,
+    measure_all,
+    settle,
+)
 
 
 @entry
@@ -46,22 +52,28 @@ def scan(
             for at in range(n_lanes):
                 indices[np.uint32(order[np.uint64(first + at)]), 0] = tally.winners[0, at]
             pending &= contested | wild
-        if pending & contested:
-            deal_candidates(n_hits, pending & contested, tally)
+        if pending:
+            deal_candidates(n_hits, pending, tally)
         while pending:
             lane = np.uint64(first_lane(pending))
-            bit = pending & -pending
-            pending ^= bit
+            is_wild = wild & pending & -pending != 0
+            pending &= pending - 1
             i = np.uint32(order[np.uint64(first) + lane])
             row_gaps = gaps[i] if query.wants_gaps else tally.gaps
-            if (wild | ~contested) & bit:
+            may_estimate = len(tally.y) > 0 and not is_wild
+            is_simple = tally.n_candidates[lane] <= (4 if query.k == 1 and not may_estimate else 1)
+            if is_wild or is_simple:
                 scale(rows, i, tally.z)
-            if wild & bit:
+            if is_wild:
                 for value in tally.z:
                     if not abs(value) < np.inf:
                         return False
-            if contested & bit:
-                may_estimate = len(tally.y) > 0 and not wild & bit
+            if is_simple:
+                counts[RECHECKS] += tally.n_candidates[lane] > 1
+                for at in range(1, query.k):
+                    row_gaps[at], indices[i, at] = np.inf, -1
+                row_gaps[0], indices[i, 0] = measure_all(balls, layout, scratch, tally, lane)
+            else:
                 settle(
                     rows,
                     i,
@@ -77,9 +89,4 @@ def scan(
                     indices[i],
                     counts,
                 )
-            else:
-                for at in range(1, query.k):
-                    row_gaps[at], indices[i, at] = np.inf, -1
-                indices[i, 0] = clique = np.int64(tally.winners[0, lane])
-                row_gaps[0] = gap_to(tally.z, balls, clique, clique)
     return True

@@ -12,13 +12,13 @@ from knc_dask.search.kernels.bounds import FARTHEST, NO_LIMIT, PADDING, ROUNDING
 from knc_dask.search.kernels.lanes import (
     ROWS,
     Lanes,
+    address_of,
     at_most,
     fma,
     greatest,
     inlined,
     least,
     load,
-    root,
     spread,
     store,
     where_at_most,
@@ -31,10 +31,11 @@ from knc_dask.search.kernels.layout import (
 from knc_dask.search.kernels.paths import PATH
 from knc_dask.search.kernels.strips import ROW_PEAK, ROW_SIGNS, TINY, quantise, recenter
 from knc_dask.search.kernels.tiles import LEAD, WIDTH, byte_tile, float_tile, rough_root
-from knc_dask.search.kernels.tree import Tree
+from knc_dask.search.kernels.tree import may_hold
 
 HAS_BYTES = bool(PATH.dot)
 MOST_BUCKETS = 1024  # a power of two
+_PANELS_AT_ONCE = 32  # between which the limits fall
 MOST_K = MOST_BUCKETS // 2
 STRIPS, PANELS, PACKINGS, BOXES, HITS, RECHECKS, ESTIMATES = range(7)  # places in `counts`
 
@@ -115,7 +116,7 @@ def screen_strip(
         node = stack[depth]
         if has_boxes and n_hits:
             counts[BOXES] += 1
-            if not at_most(_box_bounds(strip, tree, node, inflation) - errors, limits):
+            if not may_hold(tree, node, strip, n_features, limits + errors, inflation):
                 continue
         child = tree.children[node]
         if child != node:
@@ -130,8 +131,8 @@ def screen_strip(
             if quantised:
                 scales, sq_norms, lost = quantise(strip, origin, ROW_PEAK, ROW_SIGNS, scratch.words)
             else:
-                sq_norms, lost = recenter(strip, origin, scratch.words), spread(0.0)
-            row_errors = fma(root(sq_norms), ROUNDING, errors + lost)
+                sq_norms, lost = recenter(strip, origin, n_features, scratch.words), spread(0.0)
+            row_errors = fma(rough_root(sq_norms + TINY), ROUNDING, errors + lost)
             pads = fma(sq_norms, 6 * gamma, TINY)
         first = layout.first_panels[node]
         n_panels = (tree.spans[node, 1] - tree.spans[node, 0] + CENTERS - 1) // CENTERS
@@ -156,33 +157,21 @@ def screen_strip(
             )
             limits = _kth_bucket(scratch, n_buckets, query.k, limits)
             n_near = _list_panels(leaf, n_panels, limits, scratch)
-        n_before, n_hits = n_hits, _list_hits(layout, leaf, n_near, limits, scratch, n_hits)
-        for hit in range(n_before, n_hits):
-            place = np.uint64(scratch.hits[hit])
-            lows, highs = _bounds(layout, leaf, place, load(scratch.lows, hit))
-            store(scratch.lows, hit, lows)
-            limits = least(limits, highs + reach)
-            if n_buckets and query.n_classes:
-                bucket = codes[np.uint32(layout.cliques[place])] & (MOST_BUCKETS - 1)
-                store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
-        if query.n_classes > query.k > 1 and n_hits > n_ranked + n_buckets:
-            limits, n_ranked = _kth_bucket(scratch, n_buckets, query.k, limits), n_hits
+        for start in range(0, n_near, _PANELS_AT_ONCE):
+            near, n_before = scratch.panels[start : min(start + _PANELS_AT_ONCE, n_near)], n_hits
+            n_hits = _list_hits(layout, leaf, near, limits, scratch, n_hits)
+            for hit in range(n_before, n_hits):
+                place = np.uint64(scratch.hits[np.uint64(hit)])
+                lows, highs = _bounds(layout, leaf, place, scratch)
+                store(scratch.lows, hit, lows)
+                limits = least(limits, highs + reach)
+                if n_buckets and query.n_classes:
+                    bucket = codes[np.uint32(layout.cliques[place])] & (MOST_BUCKETS - 1)
+                    store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
+            if query.n_classes >= query.k > 1 and n_hits > n_ranked + 2 * n_buckets:
+                limits, n_ranked = _kth_bucket(scratch, n_buckets, query.k, limits), n_hits
     counts[HITS] += n_hits
     return n_hits, limits
-
-
-@inlined
-def _box_bounds(strip: np.ndarray, tree: Tree, node: int, inflation: float) -> Lanes:
-    """Lower bounds on the gaps to all cliques in the node."""
-    lows, highs = tree.lows[node], tree.highs[node]
-    even = odd = spread(0.0)
-    for pair in range(len(strip) // 2):
-        j = 2 * pair
-        a, b = load(strip, j), load(strip, j + 1)
-        a = a - least(greatest(a, lows[j]), highs[j])
-        b = b - least(greatest(b, lows[j + 1]), highs[j + 1])
-        even, odd = fma(a, a, even), fma(b, b, odd)
-    return root(even + odd) * (1 / inflation) - tree.radii[node] * inflation
 
 
 def _panels_by(tile: Any) -> Any:
@@ -190,10 +179,12 @@ def _panels_by(tile: Any) -> Any:
     def multiply(layout: Layout, panels: tuple[int, ...], factors: Lanes, scratch: Scratch) -> None:
         """Store a leaf's partials, and each panel's least in place of its key."""
         first, n_panels, n_words, ahead, n_bytes = panels
-        stride = min(64, n_bytes // (n_panels * n_words) + 1) if n_bytes else 0
+        stride = min(64, n_bytes // (n_panels * n_words) + 1) if n_bytes else 4 * CENTERS
         for panel in range(n_panels):
             at = np.uint64(first + panel)
             words, terms = layout.panels[at], layout.terms[at * np.uint64(CENTERS)]
+            if not n_bytes:  # with no rows to fetch, fetch the panels, which may be far out
+                ahead = address_of(words, 512)
             out = scratch.partials[np.uint64(panel * CENTERS)]
             smallest = tile(scratch.words, words, n_words, ahead, stride, terms, factors, out)
             store(scratch.panel_keys, panel, smallest)
@@ -221,8 +212,9 @@ def _key_panels(
 
 
 @inlined
-def _bounds(layout: Layout, leaf: Leaf, place: int, partials: Lanes) -> tuple[Lanes, Lanes]:
+def _bounds(layout: Layout, leaf: Leaf, place: int, scratch: Scratch) -> tuple[Lanes, Lanes]:
     """Lower and upper bounds on the gaps to one clique."""
+    partials = load(scratch.partials, np.int64(place) - leaf.first_panel * CENTERS)
     keys = rough_root(partials + leaf.padded) - layout.terms[place, LEAD]
     highs = fma(keys, 1 + leaf.eps, leaf.errors + layout.terms[place, WIDTH])
     return keys * (1 - leaf.eps) - leaf.errors, highs
@@ -240,18 +232,16 @@ def _list_panels(leaf: Leaf, n_panels: int, limits: Lanes, scratch: Scratch) -> 
 
 @inlined
 def _list_hits(
-    layout: Layout, leaf: Leaf, n_near: int, limits: Lanes, scratch: Scratch, n_hits: int
+    layout: Layout, leaf: Leaf, near: np.ndarray, limits: Lanes, scratch: Scratch, n_hits: int
 ) -> int:
-    """Append the hits in the listed panels, with their partials. Limits are squared to match."""
+    """Append the hits in the `near` panels. The limits are squared to match."""
     key_limits = (limits + leaf.errors) * (1 / (1 - leaf.eps))
-    for near in range(n_near):
-        panel = scratch.panels[near]
+    for panel in near:
         roots = key_limits + layout.leads[np.uint64(leaf.first_panel + panel)]
         roots = least(greatest(roots * (1 / (1 - leaf.eps)), 0.0), FARTHEST)
         partial_limits = roots * roots - leaf.sq_norms
         for center in range(CENTERS):
             partials = load(scratch.partials, panel * CENTERS + center)
-            store(scratch.lows, n_hits, partials)
             scratch.hits[np.uint64(n_hits)] = (leaf.first_panel + panel) * CENTERS + center
             n_hits += at_most(partials, partial_limits) != 0
     return n_hits
@@ -278,8 +268,7 @@ def _fill_buckets(
         for center in range(1 if whole_panels else CENTERS):
             if not whole_panels:
                 place = np.uint64((leaf.first_panel + panel) * CENTERS + center)
-                partials = load(scratch.partials, panel * CENTERS + center)
-                highs = _bounds(layout, leaf, place, partials)[1]
+                highs = _bounds(layout, leaf, place, scratch)[1]
             store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
             bucket = bucket + 1 if bucket + 1 < n_buckets else 0
     return bucket

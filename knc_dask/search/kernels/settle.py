@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from knc_dask.search.kernels.estimates import Shorts, estimate
-from knc_dask.search.kernels.exact import DISORDER, SLAB, Balls, gap_to, insert, rival, rough_order
+from knc_dask.search.kernels.exact import DISORDER, SLAB, Balls, gap_to, insert, rival, rough_ranks
 from knc_dask.search.kernels.lanes import (
     ROWS,
     Lanes,
@@ -33,8 +33,9 @@ class Tally(NamedTuple):
     masks: np.ndarray  # (m,) int64: for each hit, the lanes in which it is a candidate
     candidates: np.ndarray  # (m, ROWS) int32: each lane's hits
     n_candidates: np.ndarray  # (ROWS,) int64
-    slab: np.ndarray  # (SLAB + ROWS,) float32: the lower bounds of some of a lane's candidates
+    slab: np.ndarray  # (SLAB,) float32: the lower bounds of some of a lane's candidates
     slab_bits: np.ndarray  # the same memory as int32
+    ranks: np.ndarray  # (SLAB,) uint32
     queue: np.ndarray  # (SLAB + 1,) uint32: those candidates, in order
     y: np.ndarray  # a row in the frame, as long as those of `Shorts`
     z: np.ndarray  # (d,) float64: a row, scaled
@@ -43,7 +44,7 @@ class Tally(NamedTuple):
 
 def new_tally(balls: Balls, shorts: Shorts) -> Tally:
     n_cliques, n_features = balls.centers.shape
-    slab = np.empty(SLAB + ROWS, np.float32)
+    slab = np.empty(SLAB, np.float32)
     return Tally(
         starts=np.empty(ROWS, np.int64),
         errors=np.empty((1, ROWS), np.float32),
@@ -53,6 +54,7 @@ def new_tally(balls: Balls, shorts: Shorts) -> Tally:
         n_candidates=np.empty(ROWS, np.int64),
         slab=slab,
         slab_bits=slab.view(np.int32),
+        ranks=np.empty(SLAB, np.uint32),
         queue=np.empty(SLAB + 1, np.uint32),
         y=np.zeros(shorts.values.shape[1], np.float32),
         z=np.empty(n_features),
@@ -108,14 +110,29 @@ def deal_candidates(n_hits: int, lanes: int, tally: Tally) -> None:
 
 
 @inlined
+def measure_all(
+    balls: Balls, layout: Layout, scratch: Scratch, tally: Tally, lane: int
+) -> tuple[float, int]:
+    """The nearest of a lane's candidates to `tally.z`. With few, ordering them would not pay."""
+    best, nearest = np.inf, len(balls.radii)
+    for at in range(tally.n_candidates[lane]):
+        place = np.uint64(scratch.hits[np.uint32(tally.candidates[at, lane])])
+        clique = np.int64(layout.cliques[place])
+        gap = gap_to(tally.z, balls, clique, clique)
+        is_nearer = (gap < best) | ((gap == best) & (clique < nearest))
+        best, nearest = min(best, gap), nearest + is_nearer * (clique - nearest)
+    return best, nearest
+
+
+@inlined
 def _queue(scratch: Scratch, tally: Tally, lane: int, start: int, size: int) -> None:
     """Queue some of a lane's candidates by their lower bounds, the last of them twice."""
     hits = tally.candidates[start:]
     for at in range(size):
         tally.slab[at] = scratch.lows[np.uint32(hits[at, lane]), lane]
-    rough_order(tally.slab_bits, size, tally.queue)
+    rough_ranks(tally.slab_bits, size, tally.ranks)
     for at in range(size):
-        tally.queue[at] = hits[tally.queue[at], lane]
+        tally.queue[tally.ranks[at]] = hits[at, lane]
     tally.queue[size] = tally.queue[size - 1]
 
 

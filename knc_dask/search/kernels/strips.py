@@ -141,10 +141,11 @@ def sq_norms(strip: np.ndarray) -> Lanes:
 
 
 @inlined
-def recenter(strip: np.ndarray, origin: np.ndarray, words: np.ndarray) -> Lanes:
+def recenter(strip: np.ndarray, origin: np.ndarray, n_features: int, words: np.ndarray) -> Lanes:
     """Write the strip less `origin` as float32 words. Returns their squared norms."""
     even = odd = spread(0.0)
-    for j in range(0, len(strip), 2):
+    for pair in range((n_features + 1) >> 1):
+        j = 2 * pair
         a, b = load(strip, j) - origin[j], load(strip, j + 1) - origin[j + 1]
         store(words, j, a)
         store(words, j + 1, b)

@@ -4,7 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from knc_dask.search.kernels.lanes import entry
+from knc_dask.search.kernels.lanes import (
+    Lanes,
+    at_most,
+    entry,
+    fma,
+    greatest,
+    inlined,
+    least,
+    load,
+    spread,
+)
 
 _SPLIT_SAMPLE = 64
 _ROUTE_ROWS = 256
@@ -118,6 +128,23 @@ def _measure(points: np.ndarray, radii: np.ndarray, order: np.ndarray, tree: Tre
                 lows[node, j] = min(lows[node, j], points[i, j])
                 highs[node, j] = max(highs[node, j], points[i, j])
                 tree.origins[node, j] += points[i, j] * share
+
+
+@inlined
+def may_hold(
+    tree: Tree, node: int, strip: np.ndarray, n_features: int, limits: Lanes, inflation: float
+) -> bool:
+    """Whether a clique in the node could be within the limit of some row of the strip."""
+    lows, highs = tree.lows[np.uint64(node)], tree.highs[np.uint64(node)]
+    even = odd = spread(0.0)
+    for pair in range((n_features + 1) >> 1):
+        j = 2 * pair
+        a, b = load(strip, j), load(strip, j + 1)
+        a = a - least(greatest(a, lows[j]), highs[j])
+        b = b - least(greatest(b, lows[j + 1]), highs[j + 1])
+        even, odd = fma(a, a, even), fma(b, b, odd)
+    reaches = (limits + tree.radii[np.uint64(node)] * inflation) * inflation
+    return at_most(even + odd, reaches * greatest(reaches, -1.0 * reaches)) != 0
 
 
 def sort_rows(tree: Tree, X: np.ndarray, table: np.ndarray, slots: np.ndarray) -> np.ndarray:
