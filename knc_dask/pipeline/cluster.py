@@ -1,11 +1,11 @@
 """Choosing where a job runs, and running tasks on a Dask cluster."""
 
+import importlib
 import logging
 import os
 import signal
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from importlib.machinery import ModuleSpec
@@ -130,16 +130,19 @@ class DaskRunner(Runner):
         from distributed import KilledWorker
         from distributed.comm import CommClosedError
 
-        error, lost = exc_info[1], self.client.status != "running"
+        error = exc_info[1]
+        lost = (
+            self.client.status != "running"
+            or isinstance(error, CommClosedError)
+            or getattr(error, "reason", None) == "scheduler-connection-lost"
+        )
         self.close()
         if isinstance(error, KilledWorker):
             raise ChildProcessError(
                 f"Workers died {error.allowed_failures + 1} times on the task {error.task}, most "
                 "likely for lack of memory. Give them more, and run again to resume."
             ) from error
-        if isinstance(error, CancelledError | CommClosedError) or (
-            lost and isinstance(error, Exception)
-        ):
+        if lost and isinstance(error, Exception) and not isinstance(error, UserError):
             raise ConnectionError(
                 "The connection to the Dask scheduler was lost. Run again to resume."
             ) from error
@@ -151,11 +154,11 @@ def _local_cluster(cluster: ClusterSettings, n_bytes: int) -> Iterator[Any]:
     from dask.utils import parse_bytes
     from distributed import LocalCluster
 
-    limit = cluster.memory_limit or "auto"
+    size = cluster.memory_limit or "auto"
     try:
-        limit = limit if limit == "auto" else parse_bytes(limit)
+        limit = size if size == "auto" else parse_bytes(size)
     except ValueError:
-        raise UserError(f"The memory limit is {limit!r}; try 1GiB.") from None
+        raise UserError(f"The memory limit is {size!r}; try 1GiB.") from None
     with (
         _caller_untouched(),
         LocalCluster(
@@ -203,10 +206,9 @@ def _caller_untouched() -> Iterator[None]:
 def _check_releases(client: "Client") -> None:
     def release() -> str:  # nested, so that it is sent whole to a process without this package
         try:
-            from knc_dask import __version__
+            return f"knc-dask {importlib.import_module('knc_dask').__version__}"
         except ImportError:
             return "no knc-dask"
-        return f"knc-dask {__version__}"
 
     found = {f"worker at {name}": has for name, has in _ask_workers(client, release).items()}
     for place, has in {"scheduler": client.run_on_scheduler(release), **found}.items():

@@ -18,7 +18,7 @@ from knc_dask.io.table.labels import encode_labels, read_examples
 from knc_dask.model.errors import UserError
 from knc_dask.model.model import Model
 from knc_dask.model.settings import PublishSettings, TableSettings
-from knc_dask.pipeline.holdout import add_counts
+from knc_dask.pipeline.evaluate import add_counts
 from knc_dask.pipeline.runner import Runner
 from knc_dask.search.scorer import Scorer
 

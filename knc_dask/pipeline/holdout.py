@@ -22,6 +22,7 @@ from knc_dask.io.table.columns import assign_roles
 from knc_dask.io.table.labels import read_examples
 from knc_dask.learn.layout import scramble
 from knc_dask.model.settings import MAX_CLASSES, TableSettings
+from knc_dask.pipeline.evaluate import add_counts
 from knc_dask.pipeline.runner import Runner
 
 _BLOCK_CELLS = 2**18
@@ -73,13 +74,6 @@ def plan_holdout(source: Source, table: TableSettings, share: float, runner: Run
     counts = total.result()
     spared = [label for (label, held), n in counts.items() if held and n >= counts[label, False]]
     return replace(holdout, spared=tuple(sorted(spared)))
-
-
-def add_counts(counts: list[Counter]) -> Counter:
-    total: Counter = Counter()
-    for count in counts:
-        total.update(count)
-    return total
 
 
 @dataclass(frozen=True)

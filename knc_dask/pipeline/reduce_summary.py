@@ -35,10 +35,6 @@ class ReduceSummary:
         return int(self.model.class_counts.sum())
 
     @property
-    def reduction_factor(self) -> float:
-        return self.rows / len(self.model.cliques)
-
-    @property
     def notes(self) -> list[str]:
         """What was done with the table's columns and rows."""
         if self.verdict is None:
@@ -58,7 +54,7 @@ class ReduceSummary:
         model, figures = self.model, self.model.provenance["figures"]
         lines = [
             f"Reduced {self.rows:,} rows in {len(model.classes):,} classes to "
-            f"{len(model.cliques):,} cliques, {self.reduction_factor:,.0f}x fewer."
+            f"{len(model.cliques):,} cliques, {self.rows / len(model.cliques):,.0f}x fewer."
         ]
         if figures.get("held_out_accuracy") is not None:
             lines.append(
