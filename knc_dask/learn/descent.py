@@ -23,7 +23,6 @@ _RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative 
 _DOUBT = 0.02
 _RESPAWN_UNTIL = 0.6  # of a run
 _SLAB_REACH, _SLAB_CLIQUES = 0.5, 256  # a lane searches cliques that near, and at least that many
-DEEP = 0
 _STRETCH_ROUNDS = 24  # a longer run learns the stretch more slowly, or it would drift
 
 
@@ -102,7 +101,7 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
         step = recipe.step * now.pace((done + 0.5) / PASSES)
         pairs = peers[firsts + (rng.random((2, len(active))) * n_peers).astype(int)]
         turns = np.vstack([active, pairs, depths]).take(rng.permutation(len(active)), axis=1)
-        if DEEP and terms.majority > 1:
+        if terms.majority > 1:
             turns[3] = rng.integers(turns[3] + 1)
         energies /= 2
         descend(
@@ -152,9 +151,10 @@ def merge(visits: list[Visit], state: State, recipe: Recipe, terms: Terms, now: 
 
 
 def _uncertain(found: Shortlist, reach: float, majority: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rows to work on, and for each how many nearest cliques of either side to look past.
+    """The rows to work on, and for each the most cliques of either side to look past.
 
     A vote is won when the row's `majority`-th own clique is nearer than its `majority`-th rival.
+    Looking past fewer at times serves tied votes and potentials too.
     """
     if majority == 1:
         active = np.flatnonzero(found.rival_gaps - found.own_gaps < reach)

@@ -45,16 +45,16 @@ def probe(scaling: Scaling, rows: Rows) -> np.ndarray:
     return agree.sum(1) / np.maximum(others.sum(1), 1)
 
 
-def choose_kind(rows: Rows, agreements: list[np.ndarray], deviations: np.ndarray) -> int:
+def choose_kind(rows: Rows, agreements: list[np.ndarray], spans: np.ndarray) -> int:
     """The position in `KINDS` of the best, given what `probe` found for each on `rows`.
 
-    Features of like spread, such as pixels, are left alone, and others standardised, unless
+    Features of like range (`spans`), such as pixels, are left alone, and others standardised, unless
     another kind is clearly better. A warp slows scoring, so on wide rows it must be much better.
     """
-    best = int(deviations.max() <= 3 * np.median(deviations))
+    best = int(not spans.any() or spans.max() <= 4 * np.median(spans[spans > 0]))
     for other in (1 - best, 2, 3):
         errors, rival_errors = (rows.weights @ (1 - agreements[kind]) for kind in (other, best))
-        dear = other >= 2 and len(deviations) > _CHEAP_WIDTH and errors > 0.8 * rival_errors
+        dear = other >= 2 and len(spans) > _CHEAP_WIDTH and errors > 0.8 * rival_errors
         if not dear and clearly_better(agreements[other], agreements[best], rows.weights):
             best = other
     return best

@@ -18,7 +18,7 @@ _BATCH_ROWS, _ROWS_PER_CLIQUE, _BATCH_CELLS = 10_000, 15, 2**22
 _LANE_WORK = 1e9
 _TRIAL_WORK = 1.5e11
 _MOST_WORK = 2e13
-_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 5, 20, 8
+_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 7, 20, 8
 
 
 @dataclass(frozen=True)
@@ -72,7 +72,7 @@ def _recipes(frame: Frame, settings: FitSettings) -> list[Recipe]:
     """A middling recipe, then sharper and softer ones; a large fit tries only the first few."""
     table = [
         (0.05, 0.08, 0.4, "metric"),
-        (0.035, 0.04, 0.15, "metric"),
+        (0.04, 0.04, 0.15, "metric"),
         (0.08, 0.25, 0.4, "weights"),
         (0.05, 0.1, 0.35, "weights"),
         (0.04, 0.06, 0.35, "weights" if frame.width <= _NARROW else "none"),

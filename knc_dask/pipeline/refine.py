@@ -6,8 +6,6 @@ learns from the held-out rows too.
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from knc_dask.learn.descent import Recipe
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.scaling import Scaling
@@ -45,7 +43,10 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     models = [rounds.built, *map(rounds.export, states)]
     before, *verdicts = runner.gather([rounds.judge(model) for model in models])
     tolls = runner.gather([runner.submit(_toll, model) for model in models[1:]])
-    best = int(np.argmax(np.subtract([verdict.merit for verdict in verdicts], tolls)))
+    ranks = [
+        (v.accuracy >= before.accuracy, v.merit - t) for v, t in zip(verdicts, tolls, strict=True)
+    ]
+    best = ranks.index(max(ranks))
     recipe, states, blind = recipes[best], [states[best]], models[best + 1]
     if schedule.main_rounds:
         states = rounds.run("main", states, [recipe], schedule.main_rounds)

@@ -120,7 +120,7 @@ def _choose_scaling(training: Training) -> Scaling:
     sample = training.stripes.submit(0, head, probe_size(len(profile.means)))
     scalings = [runner.submit(fit_scaling, sample, kind, statistics) for kind in KINDS]
     agreements = [runner.submit(probe, scaling, sample) for scaling in scalings]
-    best = runner.submit(choose_kind, sample, agreements, profile.deviations)
+    best = runner.submit(choose_kind, sample, agreements, profile.maxima - profile.minima)
     return scalings[runner.gather([*agreements, best], "Scaling")[-1]].result()
 
 
