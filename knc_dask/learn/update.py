@@ -16,6 +16,7 @@ from knc_dask.search.index import Index
 _INCUMBENCY = 0.8  # makes a clique that exists outrank a slightly more deserving new one
 _SURPRISE = 0.3  # of a class's new rows are missed, beyond the usual share
 _OUTNUMBERED = 0.75  # of a class's rows are new
+_HANDICAP = 3  # plain centres miss about this many times as many rows as refined ones
 _TWIN_OFFSET = 0.02  # of the way to the nearest clique of the new rows
 
 
@@ -94,7 +95,7 @@ def admit(
 
     Refinement draws centres away from their rows and makes up for it with radius, so a plain
     centre of the same radius would take its neighbours' rows. It gets only what it needs to win
-    the usual share of its own.
+    as many of its own rows as plain centres would among their like.
     """
     kept = cliques.take(~rebuilt[cliques.codes])
     if not len(kept):
@@ -107,7 +108,7 @@ def admit(
         radii[own] = most
         if rows.any():
             reach = Index(cliques.centers[own], scaling=scaling).search(sample.X[rows])[0][:, 0]
-            needed = max(np.quantile(reach - gaps[rows], usual), np.median(reach))
+            needed = max(np.quantile(reach - gaps[rows], usual**_HANDICAP), np.median(reach))
             radii[own] = min(most, needed)
     return replace(cliques, radii=radii)
 

@@ -1,6 +1,7 @@
 """One more run of refinement, from a model's cliques and in its finished scaling."""
 
 import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from typing import Any
@@ -19,10 +20,8 @@ from knc_dask.pipeline.runner import Future
 from knc_dask.pipeline.tune import Plan
 from knc_dask.search.scale import apply_scaling
 
-_ROUNDS, _SWEEPS = 4, 3  # at least
-_STEP = 0.5  # of the recipe's
-# The frame's unit is the distance to a centre, which refinement has already drawn out.
-_LENGTH = 0.7
+_ROUNDS, _SWEEPS = 10, 4  # at least
+_NOISE = 1.5  # times the recipe's: the cliques stand for more rows than the run sees
 
 
 def resume(
@@ -47,11 +46,15 @@ class _WarmRounds(Rounds):
         recipe = Recipe(**{name: recorded.get(name, value) for name, value in default.items()})
         start = self._runner.submit(_with_radii, self.start, self._frame, radii)
         total = max(_ROUNDS, _SWEEPS * len(self.schedule.batches))
-        gentle = replace(recipe, stretch="none")
-        if recorded:
-            lengths = {"margin": recipe.margin * _LENGTH, "noise": recipe.noise * _LENGTH}
-            gentle = replace(gentle, step=recipe.step * _STEP, **lengths)
-        (state,) = self.run("last", [start], [gentle], total)
+        # The recipe was chosen for fewer rows, so its lengths are drawn towards the default's.
+        used = replace(
+            recipe,
+            temperature=math.sqrt(recipe.temperature * default["temperature"]),
+            margin=math.sqrt(recipe.margin * default["margin"]),
+            noise=recipe.noise * _NOISE,
+            stretch="none",
+        )
+        (state,) = self.run("last", [start], [used], total)
         return self.export(state).result()[0], recipe
 
 
