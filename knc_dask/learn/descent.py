@@ -20,10 +20,10 @@ from knc_dask.search.jit import readonly
 PASSES = 5  # over a batch, for each search of it
 _RADIUS_STEP = 0.1  # relative to a centre's
 _RADIUS_LIMIT = 0.5  # either way, so that radii can later be made non-negative without swelling
+_TRUST = 1.5  # a round's longest move, over the typical spread of gaps on a list
 _DOUBT = 0.02
 _RESPAWN_UNTIL = 0.6  # of a run
 _SLAB_REACH, _SLAB_CLIQUES = 0.5, 256  # a lane searches cliques that near, and at least that many
-_STRETCH_ROUNDS = 24  # a longer run learns the stretch more slowly, or it would drift
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,7 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     moves, growth = centers[touched] - state.centers[touched], (radii - state.radii)[touched]
     # The lists hold only near where they were made: a clique that strays swallows unseen rows.
     lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves)) + 2 * np.abs(growth)
-    trust = np.float32(np.median(np.ptp(found.gaps, axis=1)) + 0.01)
+    trust = np.float32(_TRUST * np.median(np.ptp(found.gaps, axis=1)) + 0.01)
     held = trust / np.maximum(lengths, trust)
     moves, growth = moves * held[:, None], growth * held
     return Visit(touched, moves, growth, efforts[touched], spread, needs)
@@ -145,7 +145,7 @@ def merge(visits: list[Visit], state: State, recipe: Recipe, terms: Terms, now: 
     if recipe.stretch == "none":
         return merged
     pulled, pushed = np.sum([lane.scatters for lane in visits if lane.scatters is not None], axis=0)
-    step = stretch_step(pulled, pushed, now.pace(0.5) * min(1, _STRETCH_ROUNDS / now.total))
+    step = stretch_step(pulled, pushed, now.pace(0.5))
     stretch = step if state.stretch is None else stretched(state.stretch, step)
     return State(stretched(centers, step), radii, merged.codes, energies, stretch)
 

@@ -10,7 +10,7 @@ import numpy as np
 _RATE = 4.0
 _LARGEST_STEP = 0.3  # in the logarithm of a length
 _DAMPING = 0.02  # of the mean spread: directions with far less than that move slowly
-_STEADY_WIDTH = 56  # a wider metric has noisier gradients, and takes smaller steps
+_STEADY_WIDTH = 60  # a wider metric has noisier gradients, and takes smaller steps
 _PAIR_CELLS = 2**20
 
 
@@ -48,7 +48,7 @@ def stretch_step(pulled: np.ndarray, pushed: np.ndarray, pace: float) -> np.ndar
     spreads, axes = np.linalg.eigh(total)
     whiten = axes / np.sqrt(spreads + _DAMPING * spreads.mean()) @ axes.T
     ratios, axes = np.linalg.eigh(whiten @ contrast @ whiten)
-    step = axes * _lengths(ratios, pace * min(1, _STEADY_WIDTH / len(total)) ** 3) @ axes.T
+    step = axes * _lengths(ratios, pace * min(1, _STEADY_WIDTH / len(total)) ** 2) @ axes.T
     return (step * np.sqrt(total.trace() / (step @ total @ step).trace())).astype(np.float32)
 
 

@@ -48,7 +48,7 @@ def probe(scaling: Scaling, rows: Rows) -> np.ndarray:
 def choose_kind(rows: Rows, agreements: list[np.ndarray], spans: np.ndarray) -> int:
     """The position in `KINDS` of the best, given what `probe` found for each on `rows`.
 
-    Features of like range (`spans`), such as pixels, are left alone, and others standardised, unless
+    Features of like `spans`, such as pixels, are left alone, and others standardised, unless
     another kind is clearly better. A warp slows scoring, so on wide rows it must be much better.
     """
     best = int(not spans.any() or spans.max() <= 4 * np.median(spans[spans > 0]))

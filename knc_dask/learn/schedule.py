@@ -18,7 +18,7 @@ _BATCH_ROWS, _ROWS_PER_CLIQUE, _BATCH_CELLS = 10_000, 15, 2**22
 _LANE_WORK = 1e9
 _TRIAL_WORK = 1.5e11
 _MOST_WORK = 2e13
-_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 7, 20, 8
+_SWEEPS, _ROUNDS, _LEAST_ROUNDS = 8, 20, 8
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,10 @@ def plan_schedule(
     batches = [range(first, len(sizes), n_batches) for first in range(n_batches)]
     work = sizes.sum() / n_batches * (n_cliques * (frame.width + 16) + 300 * frame.width + 50_000)
     lanes = 2 ** int(np.clip(np.log(work / _LANE_WORK) / np.log(4) + 1, 0, 3))
-    recipes, shape = _recipes(frame, settings), (batches, lanes, 14 if n_cliques < 2000 else 7)
+    recipes, shape = (
+        _recipes(frame, sizes.sum(), settings),
+        (batches, lanes, 14 if n_cliques < 2000 else 8),
+    )
     if sizes.sum() < _FEW_ROWS:
         return Schedule(*shape, recipes[::2], 6, 0, 6)
     rounds = int(np.clip(_MOST_WORK / work, _LEAST_ROUNDS, max(_SWEEPS * n_batches, _ROUNDS)))
@@ -68,18 +71,20 @@ def plan_terms(profile: Profile, codes: np.ndarray, settings: FitSettings) -> Te
     return Terms(boosts, (sizes + 3) // 4, profile.class_counts, respawns)
 
 
-def _recipes(frame: Frame, settings: FitSettings) -> list[Recipe]:
+def _recipes(frame: Frame, n_rows: int, settings: FitSettings) -> list[Recipe]:
     """A middling recipe, then sharper and softer ones; a large fit tries only the first few."""
     table = [
-        (0.05, 0.08, 0.4, "metric"),
-        (0.04, 0.04, 0.15, "metric"),
+        (0.055, 0.07, 0.35, "metric"),
+        (0.028, 0.04, 0.22, "metric"),
         (0.08, 0.25, 0.4, "weights"),
         (0.05, 0.1, 0.35, "weights"),
         (0.04, 0.06, 0.35, "weights" if frame.width <= _NARROW else "none"),
     ]
+    # Stretching principal axes is a small gain, which few rows turn into a loss.
+    too_few = frame.basis is not None and n_rows < 100 * frame.width
     recipes = []
     for temperature, margin, noise, stretch in table:
-        if settings.scale != "auto":
+        if settings.scale != "auto" or too_few:
             stretch = "none"
         elif stretch == "metric" and frame.width > _METRIC_WIDTH:
             stretch = "weights"

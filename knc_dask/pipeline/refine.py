@@ -65,4 +65,4 @@ def _toll(model: Scaled) -> float:
     cliques, scaling = model
     if scaling.metric is None:
         return 0.0
-    return 0.002 * min(1, scaling.metric.size / (len(cliques) * len(scaling.metric)))
+    return 0.001 * min(1, scaling.metric.size / (len(cliques) * len(scaling.metric)))
