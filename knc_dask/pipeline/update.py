@@ -134,8 +134,8 @@ class _Update:
         args = runner.share(self.old), runner.share(fresh), change, self.settings
         folded = runner.submit(update.fold, *args, bool(self.refinement))
         if self.refinement and change.rebuilt.any():
-            args = self.sample, folded, self.scaling, change.rebuilt, self.usual
-            folded = runner.submit(update.admit, *args)
+            terms = self.scaling, change.rebuilt, self.usual
+            folded = runner.submit(update.admit, self.sample, folded, *terms)
         cliques = runner.gather([folded], "Fold")[0]
         if self._equal_radii():
             return replace(cliques, radii=np.full(len(cliques), self.old.radii[0]))

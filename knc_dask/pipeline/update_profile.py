@@ -86,7 +86,8 @@ def join_classes(old: pa.Array, new: pa.Array) -> tuple[pa.Array, np.ndarray]:
 def _survey(
     piece: Piece, schema: Schema, features: list[str], weight: str | None, missing: str
 ) -> _Survey:
-    tallies, dtype, numbers = [], np.dtype(np.uint8), np.zeros(len(_NOTES), np.int64)
+    tallies: list[ClassTally] = []
+    dtype, numbers = np.dtype(np.uint8), np.zeros(len(_NOTES), np.int64)
     for batch in piece.batches([*features, schema.label, *([weight] if weight else [])]):
         examples = read_examples(batch, schema.label, weight)
         if len(examples.rows):
