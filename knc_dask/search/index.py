@@ -12,9 +12,9 @@ from knc_dask.search.kernels.exact import Balls, all_gaps
 from knc_dask.search.kernels.frame import UNBOUNDED, Frame
 from knc_dask.search.kernels.lanes import ROWS
 from knc_dask.search.kernels.layout import Layout, pack
+from knc_dask.search.kernels.query import MOST_K, Query, Scratch, new_scratch
 from knc_dask.search.kernels.rows import Rows
 from knc_dask.search.kernels.scan import scan
-from knc_dask.search.kernels.screen import MOST_K, Query, Scratch, new_scratch
 from knc_dask.search.kernels.settle import Tally, new_tally
 from knc_dask.search.kernels.tree import sort_rows
 from knc_dask.search.planner import Planner, Work
@@ -59,6 +59,8 @@ class Index:
         if not (centers.size and radii.shape == codes.shape == (n_cliques,) and codes.min() >= 0):
             raise ValueError("An index needs centres, with a radius and a code >= 0 for each.")
         self._scaling = scaling = scaling or Scaling.identity(width)
+        if width != (len(scaling.offsets) if scaling.metric is None else scaling.metric.shape[1]):
+            raise ValueError(f"The scaling does not lead to the centres' {width} features.")
         self._frame = frame = Frame(centers, radii)
         self._balls = Balls(centers, radii, codes, frame.least_radius, frame.unit)
         self._shorts = shorten(centers, frame)
@@ -118,14 +120,15 @@ class Index:
 
     def _block_rows(self, X: np.ndarray) -> int:
         """Large blocks sort into tighter strips, but a copy stays small beside the model."""
-        if X.dtype in NATIVE_DTYPES and X.flags.c_contiguous and not self._scales_first(X):
+        is_native = X.dtype in NATIVE_DTYPES and X.flags.c_contiguous and X.flags.aligned
+        if is_native and is_affine(self._scaling) and not self._needs_float64(X):
             return _BLOCK_ROWS
-        width = X.shape[1] if is_affine(self._scaling) else self._frame.width
+        width = self._frame.width
         return min(_BLOCK_ROWS, max(ROWS, _BLOCK_CELLS // width, len(self._balls.radii) // 2))
 
-    def _scales_first(self, X: np.ndarray) -> bool:
-        beyond_float32 = self._placing.narrow_error == UNBOUNDED and X.dtype != np.float64
-        return beyond_float32 or not is_affine(self._scaling)
+    def _needs_float64(self, X: np.ndarray) -> bool:
+        """Whether the model's units are beyond the float32 arithmetic that would place `X`."""
+        return self._placing.narrow_error == UNBOUNDED and X.dtype != np.float64
 
     def _search_block(
         self, query: Query, n_rows: int, X: np.ndarray, gaps: np.ndarray, indices: np.ndarray
@@ -133,7 +136,7 @@ class Index:
         """Answer for one block of a call with `n_rows` rows in all."""
         if not is_affine(self._scaling):
             X = apply_scaling(self._scaling, X)
-        X = native(X.astype(np.float64, copy=False) if self._scales_first(X) else X)
+        X = native(X.astype(np.float64) if self._needs_float64(X) else X)
         as_bytes, as_floats, as_doubles = (_NO_ROWS | {X.dtype: X}).values()
         rows = Rows(as_bytes, as_floats, as_doubles, self._terms, self._placing)
         try:
@@ -149,18 +152,8 @@ class Index:
 
         def run(layout: Layout, order: np.ndarray) -> Work:
             counts = np.zeros(len(Work._fields), np.int64)
-            if not scan(
-                rows,
-                order,
-                self._balls,
-                self._shorts,
-                layout,
-                query,
-                *memory,
-                gaps,
-                indices,
-                counts,
-            ):
+            cliques = self._balls, self._shorts, layout
+            if not scan(rows, order, *cliques, query, *memory, gaps, indices, counts):
                 raise UserError(_NOT_FINITE)
             return Work(*counts.tolist())
 

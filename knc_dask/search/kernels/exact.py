@@ -24,7 +24,7 @@ from knc_dask.search.kernels.lanes import (
     splat,
     write,
 )
-from knc_dask.search.kernels.screen import Query
+from knc_dask.search.kernels.query import Query
 
 SLAB = 256  # candidates ordered at a time
 DISORDER = 2.0**-14  # `rough_ranks` confuses no values that differ by this share of their size

@@ -71,7 +71,7 @@ class Frame:
             narrow = wide.astype(np.float32)
             narrow[2] = (narrow[0] - middles) * slopes
             # The float64 loop that defines the answer rounds too, by amounts that scale with these.
-            sizes = ((np.abs(offsets) + np.abs(middles)) * slopes).sum()
+            sizes = (np.abs(offsets * slopes) + np.abs(middles * slopes)).sum()
             error = 2.0**-49 * (sizes + abs(self.least_radius) * self.unit) + 2.0**-45 * len(slopes)
             narrow_error = error + 2.0**-20 * np.abs(narrow[2]).sum(dtype=np.float64)
         if not (slopes.min() > 2.0**-120 and np.isfinite(narrow).all()):

@@ -101,7 +101,8 @@ def _pack(
                 starts[lane] = order[min(first + lane, stop - 1)] * n_features
             fill_strip(centers, starts, table, slots, strip)
             if layout.quantised:
-                scales, sq_norms, errors = quantise(strip, origin, CENTER_PEAK, SIGNED, words)
+                signs = np.int64(SIGNED)
+                scales, sq_norms, errors = quantise(strip, origin, CENTER_PEAK, signs, words)
             else:
                 sq_norms = recenter(strip, origin, n_features, words)
                 scales = errors = sq_norms * 0.0

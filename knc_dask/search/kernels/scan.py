@@ -7,8 +7,9 @@ from knc_dask.search.kernels.estimates import Shorts
 from knc_dask.search.kernels.exact import Balls
 from knc_dask.search.kernels.lanes import ROWS, entry, first_lane, store
 from knc_dask.search.kernels.layout import Layout
+from knc_dask.search.kernels.query import RECHECKS, STRIPS, Query, Scratch
 from knc_dask.search.kernels.rows import Rows, look_ahead, read_strip, scale
-from knc_dask.search.kernels.screen import RECHECKS, STRIPS, Query, Scratch, screen_strip
+from knc_dask.search.kernels.screen import screen_strip
 from knc_dask.search.kernels.settle import (
     Tally,
     deal_candidates,

@@ -4,16 +4,12 @@ A *hit* is a place whose lower bound was within the limit for some row of the st
 was screened. The limits only fall, so the hits include every clique that can matter.
 """
 
-from typing import Any, NamedTuple
-
 import numpy as np
 
-from knc_dask.search.kernels.bounds import FARTHEST, NO_LIMIT, PADDING, ROUNDING, tolerances
+from knc_dask.search.kernels.bounds import NO_LIMIT, ROUNDING, tolerances
 from knc_dask.search.kernels.lanes import (
     ROWS,
     Lanes,
-    address_of,
-    at_most,
     fma,
     greatest,
     inlined,
@@ -23,62 +19,31 @@ from knc_dask.search.kernels.lanes import (
     store,
     where_at_most,
 )
-from knc_dask.search.kernels.layout import (
-    CENTERS,
-    LARGEST_LEAF,
-    Layout,
+from knc_dask.search.kernels.layout import CENTERS, Layout
+from knc_dask.search.kernels.leaves import (
+    HAS_BYTES,
+    Leaf,
+    byte_panels,
+    float_panels,
+    gap_bounds,
+    key_panels,
+    list_hits,
+    list_panels,
 )
-from knc_dask.search.kernels.paths import PATH
+from knc_dask.search.kernels.query import (
+    BOXES,
+    HITS,
+    MOST_BUCKETS,
+    PACKINGS,
+    PANELS,
+    Query,
+    Scratch,
+)
 from knc_dask.search.kernels.strips import ROW_PEAK, ROW_SIGNS, TINY, quantise, recenter
-from knc_dask.search.kernels.tiles import LEAD, WIDTH, byte_tile, float_tile, rough_root
+from knc_dask.search.kernels.tiles import rough_root
 from knc_dask.search.kernels.tree import may_hold
 
-HAS_BYTES = bool(PATH.dot)
-MOST_BUCKETS = 1024  # a power of two
 _PANELS_AT_ONCE = 32  # between which the limits fall
-MOST_K = MOST_BUCKETS // 2
-STRIPS, PANELS, PACKINGS, BOXES, HITS, RECHECKS, ESTIMATES = range(7)  # places in `counts`
-
-
-class Query(NamedTuple):
-    k: int
-    n_classes: int  # zero to rank cliques, not classes
-    reach: float  # how far beyond the smallest gap to look
-    wants_gaps: bool
-
-
-class Scratch(NamedTuple):
-    """One thread's memory. That which is as long as the model is touched only as far as needed."""
-
-    strip: np.ndarray  # (width, ROWS)
-    words: np.ndarray  # (width, ROWS)
-    partials: np.ndarray  # (LARGEST_LEAF, ROWS): `S` less the rows' part
-    panel_keys: np.ndarray  # (panels, ROWS): each panel's key
-    buckets: np.ndarray  # (MOST_BUCKETS, ROWS): least upper bounds of disjoint sets of cliques
-    lows: np.ndarray  # (m, ROWS): the hits' lower bounds
-    hits: np.ndarray  # (m,) int64: their places
-    panels: np.ndarray  # (panels,) int64
-    stack: np.ndarray  # (m,) int64: nodes still to visit
-
-
-class Leaf(NamedTuple):
-    """A strip as one leaf sees it."""
-
-    first_panel: int
-    sq_norms: Lanes
-    padded: Lanes  # the same plus `pad`
-    errors: Lanes  # `e_row`
-    eps: float
-
-
-def new_scratch(n_cliques: int, width: int) -> Scratch:
-    n_panels = LARGEST_LEAF // CENTERS
-    sizes = [width, width, LARGEST_LEAF, n_panels, MOST_BUCKETS, n_cliques + CENTERS]
-    memory = np.empty((sum(sizes) + 1) * ROWS, np.float32)
-    lines = memory[-memory.ctypes.data % 64 // 4 :][: sum(sizes) * ROWS].reshape(-1, ROWS)
-    lines[:width] = 0
-    lists = [np.empty(size + CENTERS, np.int64) for size in (n_cliques, n_panels, n_cliques)]
-    return Scratch(*np.split(lines, np.cumsum(sizes[:-1])), *lists)
 
 
 @inlined
@@ -92,7 +57,7 @@ def screen_strip(
     upcoming: tuple[int, int],
     scratch: Scratch,
     counts: np.ndarray,
-) -> tuple[int, Lanes]:
+) -> tuple[np.int64, Lanes]:
     """List the hits of `scratch.strip`. Returns their number, and each row's final limit.
 
     `reach` is in the frame's units, and `errors` are those of placing the rows. `upcoming` is
@@ -107,7 +72,9 @@ def screen_strip(
     for bucket in range(n_buckets):
         store(scratch.buckets, bucket, NO_LIMIT)
     limits = scales = sq_norms = pads = row_errors = spread(NO_LIMIT)
-    n_hits = n_ranked = next_bucket = 0
+    # Typed, since Numba would compile each callee a second time for a literal.
+    n_hits = n_ranked = next_bucket = np.int64(0)
+    signs = np.int64(ROW_SIGNS)
     for depth in range(tree.n_roots):
         stack[depth] = depth
     depth = tree.n_roots
@@ -129,7 +96,7 @@ def screen_strip(
             counts[PACKINGS] += 1
             origin = tree.origins[node if has_boxes else 0]
             if quantised:
-                scales, sq_norms, lost = quantise(strip, origin, ROW_PEAK, ROW_SIGNS, scratch.words)
+                scales, sq_norms, lost = quantise(strip, origin, ROW_PEAK, signs, scratch.words)
             else:
                 sq_norms, lost = recenter(strip, origin, n_features, scratch.words), spread(0.0)
             row_errors = fma(rough_root(sq_norms + TINY), ROUNDING, errors + lost)
@@ -139,15 +106,15 @@ def screen_strip(
         counts[PANELS] += n_panels
         panels = first, n_panels, n_words, upcoming[0], 0 if n_hits else upcoming[1]
         if quantised:
-            _byte_panels(layout, panels, scales * -2.0, scratch)
+            byte_panels(layout, panels, scales * -2.0, scratch)
         else:
-            _float_panels(layout, panels, spread(-2.0), scratch)
+            float_panels(layout, panels, spread(-2.0), scratch)
         padded = sq_norms + pads
-        best, closest = _key_panels(layout, first, n_panels, padded, eps, scratch)
+        best, closest = key_panels(layout, first, n_panels, padded, eps, scratch)
         cancelled = 2.0 * pads * (1 / (1 - eps)) / rough_root(greatest(closest, 2.0 * pads))
         leaf = Leaf(first, sq_norms, padded, (row_errors + cancelled) * inflation, eps)
         limits = least(limits, best + leaf.errors + reach)
-        n_near = _list_panels(leaf, n_panels, limits, scratch)
+        n_near = list_panels(leaf, n_panels, limits, scratch)
         if not n_near:
             continue
         if n_buckets and not query.n_classes:
@@ -156,13 +123,13 @@ def screen_strip(
                 layout, leaf, n_near, whole, scratch, n_buckets, next_bucket
             )
             limits = _kth_bucket(scratch, n_buckets, query.k, limits)
-            n_near = _list_panels(leaf, n_panels, limits, scratch)
+            n_near = list_panels(leaf, n_panels, limits, scratch)
         for start in range(0, n_near, _PANELS_AT_ONCE):
             near, n_before = scratch.panels[start : min(start + _PANELS_AT_ONCE, n_near)], n_hits
-            n_hits = _list_hits(layout, leaf, near, limits, scratch, n_hits)
+            n_hits = list_hits(layout, leaf, near, limits, scratch, n_hits)
             for hit in range(n_before, n_hits):
                 place = np.uint64(scratch.hits[np.uint64(hit)])
-                lows, highs = _bounds(layout, leaf, place, scratch)
+                lows, highs = gap_bounds(layout, leaf, place, scratch)
                 store(scratch.lows, hit, lows)
                 limits = least(limits, highs + reach)
                 if n_buckets and query.n_classes:
@@ -172,79 +139,6 @@ def screen_strip(
                 limits, n_ranked = _kth_bucket(scratch, n_buckets, query.k, limits), n_hits
     counts[HITS] += n_hits
     return n_hits, limits
-
-
-def _panels_by(tile: Any) -> Any:
-    @inlined
-    def multiply(layout: Layout, panels: tuple[int, ...], factors: Lanes, scratch: Scratch) -> None:
-        """Store a leaf's partials, and each panel's least in place of its key."""
-        first, n_panels, n_words, ahead, n_bytes = panels
-        stride = min(64, n_bytes // (n_panels * n_words) + 1) if n_bytes else 4 * CENTERS
-        for panel in range(n_panels):
-            at = np.uint64(first + panel)
-            words, terms = layout.panels[at], layout.terms[at * np.uint64(CENTERS)]
-            if not n_bytes:  # with no rows to fetch, fetch the panels, which may be far out
-                ahead = address_of(words, 512)
-            out = scratch.partials[np.uint64(panel * CENTERS)]
-            smallest = tile(scratch.words, words, n_words, ahead, stride, terms, factors, out)
-            store(scratch.panel_keys, panel, smallest)
-            ahead += n_words * stride
-
-    return multiply
-
-
-_float_panels = _panels_by(float_tile)
-_byte_panels = _panels_by(byte_tile) if HAS_BYTES else _float_panels
-
-
-@inlined
-def _key_panels(
-    layout: Layout, first: int, n_panels: int, padded: Lanes, eps: float, scratch: Scratch
-) -> tuple[Lanes, Lanes]:
-    """Finish the panels' keys. Returns the least upper bound less `e_row`, and the least `S`."""
-    best, closest = spread(NO_LIMIT), spread(PADDING)
-    for panel in range(n_panels):
-        at, squares = np.uint64(first + panel), load(scratch.panel_keys, panel) + padded
-        keys = rough_root(squares) - layout.leads[at]
-        store(scratch.panel_keys, panel, keys)
-        best, closest = least(best, fma(keys, 1 + eps, layout.widths[at])), least(closest, squares)
-    return best, closest
-
-
-@inlined
-def _bounds(layout: Layout, leaf: Leaf, place: int, scratch: Scratch) -> tuple[Lanes, Lanes]:
-    """Lower and upper bounds on the gaps to one clique."""
-    partials = load(scratch.partials, np.int64(place) - leaf.first_panel * CENTERS)
-    keys = rough_root(partials + leaf.padded) - layout.terms[place, LEAD]
-    highs = fma(keys, 1 + leaf.eps, leaf.errors + layout.terms[place, WIDTH])
-    return keys * (1 - leaf.eps) - leaf.errors, highs
-
-
-@inlined
-def _list_panels(leaf: Leaf, n_panels: int, limits: Lanes, scratch: Scratch) -> int:
-    """List the panels that may hold a hit. Writing all and counting some leaves no branches."""
-    n_near, key_limits = 0, (limits + leaf.errors) * (1 / (1 - leaf.eps))
-    for panel in range(n_panels):
-        scratch.panels[np.uint64(n_near)] = panel
-        n_near += at_most(load(scratch.panel_keys, panel), key_limits) != 0
-    return n_near
-
-
-@inlined
-def _list_hits(
-    layout: Layout, leaf: Leaf, near: np.ndarray, limits: Lanes, scratch: Scratch, n_hits: int
-) -> int:
-    """Append the hits in the `near` panels. The limits are squared to match."""
-    key_limits = (limits + leaf.errors) * (1 / (1 - leaf.eps))
-    for panel in near:
-        roots = key_limits + layout.leads[np.uint64(leaf.first_panel + panel)]
-        roots = least(greatest(roots * (1 / (1 - leaf.eps)), 0.0), FARTHEST)
-        partial_limits = roots * roots - leaf.sq_norms
-        for center in range(CENTERS):
-            partials = load(scratch.partials, panel * CENTERS + center)
-            scratch.hits[np.uint64(n_hits)] = (leaf.first_panel + panel) * CENTERS + center
-            n_hits += at_most(partials, partial_limits) != 0
-    return n_hits
 
 
 @inlined
@@ -268,7 +162,7 @@ def _fill_buckets(
         for center in range(1 if whole_panels else CENTERS):
             if not whole_panels:
                 place = np.uint64((leaf.first_panel + panel) * CENTERS + center)
-                highs = _bounds(layout, leaf, place, scratch)[1]
+                highs = gap_bounds(layout, leaf, place, scratch)[1]
             store(scratch.buckets, bucket, least(load(scratch.buckets, bucket), highs))
             bucket = bucket + 1 if bucket + 1 < n_buckets else 0
     return bucket

@@ -20,8 +20,8 @@ from knc_dask.search.kernels.lanes import (
     where_at_most,
 )
 from knc_dask.search.kernels.layout import Layout
+from knc_dask.search.kernels.query import ESTIMATES, MOST_BUCKETS, MOST_K, RECHECKS, Query, Scratch
 from knc_dask.search.kernels.rows import ALL_LANES, Rows, place, scale
-from knc_dask.search.kernels.screen import ESTIMATES, MOST_BUCKETS, MOST_K, RECHECKS, Query, Scratch
 
 
 class Tally(NamedTuple):
@@ -72,7 +72,7 @@ def mark_candidates(
     scratch: Scratch,
     tally: Tally,
 ) -> int:
-    """Fill in the masks, and the winner of each lane with one candidate. Returns the others."""
+    """Fill in the masks, and the winners of lanes with one candidate. Returns the other lanes."""
     has_class_buckets = query.k > 1 and 0 < query.n_classes <= MOST_BUCKETS
     winners, once, twice = spread(0.0), 0, 0
     for hit in range(n_hits):
@@ -179,7 +179,7 @@ def settle(
                 if low > limit:
                     continue
                 clique = np.int64(layout.cliques[np.uint64(scratch.hits[hit])])
-                at = rival(balls, query, indices, n_found, clique)
+                at = rival(balls, query, indices, np.int64(n_found), clique)
                 if low > (gaps[at] + balls.least_radius) * balls.unit:
                     continue
                 upcoming = np.int64(layout.cliques[np.uint64(scratch.hits[following])])

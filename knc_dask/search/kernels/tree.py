@@ -50,9 +50,9 @@ def grow_tree(points: np.ndarray, radii: np.ndarray, leaf_size: int) -> tuple[Tr
     children, axes = np.empty((2, most), np.int32)
     moments = np.empty((2, points.shape[1]))
     n_nodes = _split(points, leaf_size, order, moments, spans, children, axes, cuts)
-    nodes = (array[:n_nodes].copy() for array in (spans, children, axes, cuts))
+    spans, children, axes, cuts = (part[:n_nodes].copy() for part in (spans, children, axes, cuts))
     origins, lows, highs = np.zeros((3, n_nodes, points.shape[1]), np.float32)
-    tree = Tree(1, *nodes, origins, lows, highs, np.zeros(n_nodes, np.float32))  # type: ignore[call-arg]
+    tree = Tree(1, spans, children, axes, cuts, origins, lows, highs, np.zeros(n_nodes, np.float32))
     _measure(points, radii, order, tree)
     return tree, order
 
@@ -155,6 +155,7 @@ def sort_rows(tree: Tree, X: np.ndarray, table: np.ndarray, slots: np.ndarray) -
     features = slots.argsort()[np.minimum(tree.axes, len(slots) - 1)].astype(np.uint32)
     with np.errstate(all="ignore"):
         cuts = tree.cuts / table[1, features] + table[0, features]
+    cuts[np.isinf(tree.cuts)] = np.inf
     ranks = np.unique(tree.spans[:, 0], return_inverse=True)[1]
     nodes, order = np.zeros(len(X), np.uint32), np.empty(len(X), np.int32)
     _route(X, tree.children.view(np.uint32), features, cuts, nodes)
