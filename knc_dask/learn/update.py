@@ -80,9 +80,8 @@ def fold(
         if change.rebuilt[code]:
             groups.append(_merge(Cliques.concat([own, new]), budget, settings, rng))
         elif refined:
-            groups.append(
-                _resize(own, new, budget if change.shares[code] else min(budget, len(own)))
-            )
+            grows = len(new) and settings.min_size == 1  # a split halves a clique
+            groups.append(_resize(own, new, budget if grows else min(budget, len(own))))
         else:
             groups.append(own if len(own) <= budget else _merge(own, budget, settings, rng))
     return Cliques.concat(groups)
@@ -146,14 +145,14 @@ def _resize(own: Cliques, new: Cliques, budget: int) -> Cliques:
         kept, dropped = own.take(np.sort(heaviest[:budget])), own.take(heaviest[budget:])
         heirs = Index(kept.centers, kept.radii).nearest(dropped.centers)
         return replace(kept, counts=kept.counts + np.bincount(heirs, dropped.counts, budget))
-    split = heaviest[: budget - len(own)]
-    if not len(split):
+    if budget == len(own):
         return own
+    ways = new.centers[Index(new.centers).nearest(own.centers)] - own.centers
+    split = heaviest[ways[heaviest].any(1)][: budget - len(own)]
     counts = own.counts.copy()
     counts[split] /= 2
     own = replace(own, counts=counts)
-    twins = own.take(split)
-    ways = new.centers[Index(new.centers).nearest(twins.centers)] - twins.centers
+    twins, ways = own.take(split), ways[split]
     moved = twins.centers + _TWIN_OFFSET * ways
     radii = np.maximum(twins.radii - _TWIN_OFFSET * np.linalg.norm(ways, axis=1) / 2, 0)
     return Cliques.concat([own, replace(twins, centers=moved, radii=radii)])
