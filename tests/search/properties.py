@@ -26,6 +26,9 @@ KINDS: dict[str, Callable[[np.random.Generator, Shape], np.ndarray]] = {
         rng.choice([-1.0, 1.0], (shape[0], 1)) * rng.choice([1.0, 0.97], shape)
     ),
     "spikes": lambda rng, shape: rng.normal(size=shape) * np.where(np.arange(shape[1]) < 2, 1e3, 1),
+    "quiet": lambda rng, shape: (
+        rng.normal(size=shape) * np.where(np.arange(shape[1]) % 24 < 8, 1, 0.02)
+    ),
     "heavy tails": lambda rng, shape: rng.standard_cauchy(shape) ** 3,
     "far groups": lambda rng, shape: rng.normal(size=shape) + rng.choice([0, 1e7], (shape[0], 1)),
     "offset": lambda rng, shape: rng.normal(size=shape) + 1.7e12,
@@ -64,7 +67,7 @@ def assert_same(found: tuple, expected: tuple, every: np.ndarray, distances: np.
 
 def check(kind: str, seed: int) -> None:
     rng = np.random.default_rng([seed, list(KINDS).index(kind)])
-    d = int(rng.choice([1, 2, 3, 7, 16, 54, 64, 65, 128, 131, 300]))
+    d = int(rng.choice([1, 2, 3, 7, 16, 54, 64, 65, 128, 131, 301]))
     m = int(rng.choice([1, 2, 7, 60, 400, 1100, 2100] if d < 100 else [3, 60, 400]))
     points = KINDS[kind](rng, (m + int(rng.integers(1, 70)), d))
     centers, X = points[:m], points[m:]

@@ -3,7 +3,8 @@
 A point `z` of the cliques' space is at `y = (z - origin) * unit` there. The origin lies among the
 centres, and the unit is a power of two that puts the farthest of them near `2**30`, so data of any
 offset and magnitude fits float32. Features are reordered in fours, which spreads the energy of
-neighbouring features over the chunks of a byte panel.
+neighbouring features over the chunks of a byte panel. Those in which the centres hardly vary,
+such as the borders of images, go first: a byte panel may round them to zero and leave them out.
 """
 
 import math
@@ -19,6 +20,8 @@ from knc_dask.search.kernels.tiles import chunk_words
 WILD = 2.0**50  # rows of a greater norm are not screened
 UNBOUNDED = 2.0**60  # as an error: more than any gap in the frame
 _ORIGIN_SAMPLE = 64
+_QUIET_SAMPLE = 256
+_QUIET_SHARE = 5e-4  # of the centres' variance
 
 
 class Placing(NamedTuple):
@@ -47,13 +50,29 @@ class Frame:
         # A radius that all cliques share changes no ranking.
         self.radii = (radii - self.least_radius) * self.unit
         n_features = centers.shape[1]
-        n_chunks = -(-n_features // (4 * chunk_words(PATH)))
-        quads = np.argsort(np.arange(n_features // 4) % n_chunks, kind="stable").argsort()
+        quiet = self._quiet_fours(centers)
+        others = np.setdiff1d(np.arange(n_features // 4), quiet, assume_unique=True)
+        n_chunks = -(-(n_features - 4 * len(quiet)) // (4 * chunk_words(PATH)))
+        dealt = others[np.argsort(np.arange(len(others)) % n_chunks, kind="stable")]
+        quads = np.concatenate([quiet, dealt]).argsort()
+        self.n_quiet_words = len(quiet)
         self.slots = np.arange(n_features)
         self.slots[: 4 * len(quads)] = (4 * quads[:, None] + np.arange(4)).ravel()
         self.width = -(-n_features // 4) * 4
         self.table = np.zeros((3, n_features))  # places centres, as a `Placing` does rows
         self.table[0], self.table[1] = self.origin, self.unit
+
+    def _quiet_fours(self, centers: np.ndarray) -> np.ndarray:
+        """The fours of features in which the centres hardly vary, in whole chunks of 16."""
+        n_fours = centers.shape[1] // 4
+        if n_fours < 32:
+            return np.arange(0)
+        sample = centers[:: -(-len(centers) // _QUIET_SAMPLE)] - self.origin
+        sample *= self.unit
+        energies = np.einsum("ij,ij->j", sample, sample)[: 4 * n_fours].reshape(-1, 4).sum(axis=1)
+        order = energies.argsort()
+        count = np.count_nonzero(energies[order].cumsum() < _QUIET_SHARE * energies.sum())
+        return order[: count - count % 16]
 
     def place(self, centers: np.ndarray) -> np.ndarray:
         """Centres in the frame, as `(m, width)` float32."""

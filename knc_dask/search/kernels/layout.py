@@ -6,7 +6,7 @@ import numpy as np
 
 from knc_dask.search.kernels.bounds import PADDING, ROUNDING, tolerances
 from knc_dask.search.kernels.frame import Frame
-from knc_dask.search.kernels.lanes import ROWS, entry, inlined, store
+from knc_dask.search.kernels.lanes import ROWS, entry, fma, inlined, load, root, spread, store
 from knc_dask.search.kernels.paths import PATH
 from knc_dask.search.kernels.strips import (
     CENTER_PEAK,
@@ -30,6 +30,7 @@ class Layout(NamedTuple):
     """Each leaf has whole panels of `CENTERS` places. `bounds.py` explains the terms."""
 
     quantised: bool
+    first_word: int  # the centres are rounded to zero before it
     tree: Tree
     first_panels: np.ndarray  # (nodes,) int64
     panels: np.ndarray  # (panels, words) int32, or the bits of float32
@@ -55,10 +56,13 @@ def pack(centers: np.ndarray, frame: Frame, quantised: bool, leaf_size: int | No
     is_leaf = tree.children == np.arange(len(tree.children))
     n_panels = -((tree.spans[:, 0] - tree.spans[:, 1]) // CENTERS) * is_leaf
     total = n_panels.sum()
-    n_words = frame.width // 4
+    # What is quiet in the whole model need not be so beside the distances within a leaf.
+    first_word = frame.n_quiet_words if quantised and leaf_size is None else 0
+    n_words = frame.width // 4 - first_word
     n_lines = n_words + -(-n_words // CHUNK_WORDS) if quantised else n_features
     layout = Layout(
         quantised,
+        first_word,
         tree,
         n_panels.cumsum() - n_panels,
         np.zeros((total, n_lines * CENTERS), np.int32),
@@ -101,8 +105,12 @@ def _pack(
                 starts[lane] = order[min(first + lane, stop - 1)] * n_features
             fill_strip(centers, starts, table, slots, strip)
             if layout.quantised:
-                signs = np.int64(SIGNED)
+                signs, sq_dropped = np.int64(SIGNED), spread(0.0)
+                for j in range(4 * layout.first_word):
+                    sq_dropped = fma(load(strip, j), load(strip, j), sq_dropped)
+                    store(strip, j, 0.0)
                 scales, sq_norms, errors = quantise(strip, origin, CENTER_PEAK, signs, words)
+                errors = root(fma(errors, errors, sq_dropped))
             else:
                 sq_norms = recenter(strip, origin, n_features, words)
                 scales = errors = sq_norms * 0.0
@@ -114,7 +122,7 @@ def _pack(
                 clique, panel = order[first + lane], place // CENTERS
                 column = layout.panels[panel, place % CENTERS :]
                 if layout.quantised:
-                    _copy_bytes(word_bits, lane, column)
+                    _copy_bytes(word_bits[layout.first_word : len(strip) // 4], lane, column)
                 else:
                     for j in range(n_features):
                         column[j * CENTERS] = word_bits[j, lane]
@@ -134,7 +142,7 @@ def _pack(
 @inlined
 def _copy_bytes(words: np.ndarray, lane: int, column: np.ndarray) -> None:
     """Lay one centre's words down its column of a panel, each chunk after its start value."""
-    n_words, line = len(words) // 4, 0
+    n_words, line = len(words), 0
     for chunk in range(0, n_words, CHUNK_WORDS):
         first_line, low, high = line, 0, 0
         for at in range(chunk, min(chunk + CHUNK_WORDS, n_words)):

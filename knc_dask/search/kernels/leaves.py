@@ -40,6 +40,7 @@ def _panels_by(tile: Any) -> Any:
     def multiply(layout: Layout, panels: tuple[int, ...], factors: Lanes, scratch: Scratch) -> None:
         """Store a leaf's partials, and each panel's least in place of its key."""
         first, n_panels, n_words, ahead, n_bytes = panels
+        rows = scratch.words[layout.first_word]
         stride = min(64, n_bytes // (n_panels * n_words) + 1) if n_bytes else 4 * CENTERS
         for panel in range(n_panels):
             at = np.uint64(first + panel)
@@ -47,7 +48,7 @@ def _panels_by(tile: Any) -> Any:
             if not n_bytes:  # with no rows to fetch, fetch the panels, which may be far out
                 ahead = address_of(words, 512)
             out = scratch.partials[np.uint64(panel * CENTERS)]
-            smallest = tile(scratch.words, words, n_words, ahead, stride, terms, factors, out)
+            smallest = tile(rows, words, n_words, ahead, stride, terms, factors, out)
             store(scratch.panel_keys, panel, smallest)
             ahead += n_words * stride
 

@@ -66,7 +66,7 @@ def screen_strip(
     tree, strip, stack = layout.tree, scratch.strip, scratch.stack
     quantised, has_boxes = HAS_BYTES and layout.quantised, len(tree.lows) > 0
     gamma, eps, inflation = tolerances(n_features, quantised)
-    n_words = len(strip) // 4 if quantised else n_features
+    n_words = len(strip) // 4 - layout.first_word if quantised else n_features
     n_buckets = 0 if query.k == 1 else min(query.n_classes or 4 * query.k, MOST_BUCKETS)
     n_buckets += n_buckets & 1  # they are counted in pairs
     for bucket in range(n_buckets):
