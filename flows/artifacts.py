@@ -22,12 +22,12 @@ def publish_reduction(summary: ReduceSummary) -> None:
     _publish_model(summary, {"Held-out accuracy": _percent(accuracy), **_seconds(summary.timings)})
 
 
-def publish_update(summary: UpdateSummary) -> None:
+def publish_update(summary: UpdateSummary, seconds: float) -> None:
     added: Figures = {
         "New rows": f"{summary.new_rows:,}",
         "New classes": f"{summary.new_classes:,}",
     }
-    _publish_model(summary, added)
+    _publish_model(summary, added | _seconds({"update": seconds}))
 
 
 def publish_scoring(summary: ScoreSummary) -> None:

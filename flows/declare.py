@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 
 from prefect import Flow, Task, get_run_logger
 from prefect.cache_policies import NO_CACHE
+from prefect.logging.handlers import PrefectConsoleHandler
 from prefect.states import Completed, State
 
 from knc_dask.io.storage import check_no_credentials
@@ -143,5 +144,18 @@ def _drop_traceback(record: logging.LogRecord) -> bool:
     return True
 
 
+def _is_news(record: logging.LogRecord) -> bool:
+    """Prefect's console would also print every step of a local cluster's life."""
+    return record.levelno > logging.INFO or not record.name.startswith("distributed")
+
+
+def filter_console(keep: Callable[[logging.LogRecord], bool]) -> None:
+    """Choose what Prefect prints. Its server gets the whole log in any case."""
+    for handler in logging.getLogger().handlers:
+        if isinstance(handler, PrefectConsoleHandler):
+            handler.addFilter(keep)
+
+
+filter_console(_is_news)
 for _logger in ("prefect.flow_runs", "prefect.task_runs"):
     logging.getLogger(_logger).addFilter(_drop_traceback)

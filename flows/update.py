@@ -1,5 +1,6 @@
 """The flow that folds new files into a model."""
 
+import time
 from pathlib import Path
 from typing import Any
 
@@ -29,6 +30,7 @@ def update_flow(
     Returns an `UpdateSummary`. The run ends as Completed, Rejected or Unchanged.
     """
     args = table, on_dask(cluster), budget, reread, current_progress.get(), publish
+    start = time.perf_counter()
     summary = run_task("update", lambda: update_table(str(data), str(model), *args))
-    publish_update(summary)
+    publish_update(summary, time.perf_counter() - start)
     return finished(summary.status, summary.lines(), summary)

@@ -24,9 +24,9 @@ def check_inputs(data: str, model: str, version: str | None = None) -> None:
     find_table(data)
 
 
-def load(name: str) -> ModuleType:
-    """A module of `knc_dask.flows`. By name, because that layer lies above this one."""
-    return importlib.import_module(f"knc_dask.flows.{name}")
+def load(module: str = "") -> ModuleType:
+    """`knc_dask.flows`, or a module in it. By name, because that layer lies above this one."""
+    return importlib.import_module(f".{module}", "knc_dask.flows")
 
 
 def run_flow(name: str, *settings: Any, **parameters: Any) -> Any:
@@ -34,4 +34,4 @@ def run_flow(name: str, *settings: Any, **parameters: Any) -> Any:
     fields = {key: value for group in settings for key, value in vars(group).items()}
     note(f"Starting {name} under Prefect...")
     with progress_bars() as progress:
-        return load("terminal").run(name, fields | parameters, progress)
+        return load("terminal").run(getattr(load(), name), fields | parameters, progress)

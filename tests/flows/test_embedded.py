@@ -50,6 +50,7 @@ def test_the_demo_and_an_unguarded_script_start_together_on_a_fresh_home(home, t
     assert float(re.search(r"never saw: ([\d.]+)%", demo_log)[1]) > 95
     assert "Flow run" not in demo_log
     assert script_log.count("the script ran") == 1
+    assert "Nanny" not in script_log
     assert "promoted" in script_log.splitlines()
     assert flow_states(home).count("COMPLETED") == 3
 
