@@ -32,6 +32,7 @@ from knc_dask.search.kernels.paths import PATH
 from tests import reference
 
 PEER_PRODUCTS = 8e10
+PEER_ROWS = 8192  # on small batches faiss leaves BLAS, and is several times slower
 CHECKED_ROWS = 50
 
 
@@ -134,7 +135,7 @@ def measure(case: Case, n_threads: int, repeats: int, peak: float) -> list[str]:
     expected = reference.predict(X[checked], centers, radii, labels, rule, case.k)
     np.testing.assert_array_equal(ours.predict(X)[checked], expected)
 
-    some = X[: int(PEER_PRODUCTS / centers.size)]
+    some = X[: max(PEER_ROWS, int(PEER_PRODUCTS / centers.size))]
     flat = faiss.IndexFlatL2(d)
     flat.add(centers)
     faiss_ms = best_ms(lambda rows: flat.search(rows, case.k), some, repeats) * n / len(some)
