@@ -23,6 +23,15 @@ IN_PROCESS_BYTES = 512 * 2**20  # decoded input up to which starting processes d
 WORKER_BYTES = 2**20  # decoded input that is worth one more local worker
 WAIT_SECONDS = 300  # for a cluster's first worker
 
+_WORKER_CONFIG = {
+    # With one thread, pausing frees nothing, so a worker that paused would never go on.
+    "distributed.worker.memory.pause": False,
+    # Dask's own trim threshold has glibc map every array afresh, at a page fault for each 4 KB.
+    "distributed.nanny.pre-spawn-environ.MALLOC_MMAP_THRESHOLD_": 32 * 2**20,
+    "distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": 64 * 2**20,
+    "distributed.nanny.pre-spawn-environ.ARROW_DEFAULT_MEMORY_POOL": "system",  # one pool, not two
+}
+
 
 def count_cpus() -> int:
     """The cores that this process may use."""
@@ -101,6 +110,7 @@ class DaskRunner(Runner):
         limits = [(worker["memory_limit"] or 2**40, worker["nthreads"]) for worker in workers]
         self.client, self.progress = client, progress
         self.n_threads = sum(threads for _, threads in limits)
+        self.worker_threads = max(threads for _, threads in limits)
         self.memory_bytes = sum(memory for memory, _ in limits)
         self.task_memory_bytes = min(memory // threads for memory, threads in limits)
         self.owned = ExitStack()  # what to stop on closing
@@ -150,6 +160,7 @@ class DaskRunner(Runner):
 
 @contextmanager
 def _local_cluster(cluster: ClusterSettings, n_bytes: int) -> Iterator[Any]:
+    import dask
     from dask.system import CPU_COUNT
     from dask.utils import parse_bytes
     from distributed import LocalCluster
@@ -160,6 +171,7 @@ def _local_cluster(cluster: ClusterSettings, n_bytes: int) -> Iterator[Any]:
     except ValueError:
         raise UserError(f"The memory limit is {size!r}; try 1GiB.") from None
     with (
+        dask.config.set(_WORKER_CONFIG),
         _caller_untouched(),
         LocalCluster(
             n_workers=cluster.workers or min(CPU_COUNT, max(n_bytes // WORKER_BYTES, 2)),

@@ -19,7 +19,7 @@ from knc_dask.model.profile import Profile
 from knc_dask.model.rows import Rows
 from knc_dask.model.settings import FitSettings, TableSettings
 from knc_dask.pipeline.exchange import Arrange, Manifest, Parts, Routed, join_manifests, send
-from knc_dask.pipeline.memory import fits_in_memory
+from knc_dask.pipeline.memory import check_memory, fits_in_memory
 from knc_dask.pipeline.runner import Future, Runner
 
 MEDIAN_CELLS, MEDIAN_ROWS = 2**21, 2**18  # medians are exact up to this size, and sampled beyond
@@ -52,6 +52,7 @@ class Training:
         runner: Runner,
         workspace: Workspace | None = None,
     ) -> None:
+        check_memory(profile, settings, runner)
         self.runner, self.profile, self.settings = runner, profile, settings
         self.layout = Layout.plan(profile.class_counts, profile.schema.n_features)
         self._workspace = None if fits_in_memory(profile, runner) else workspace

@@ -21,6 +21,7 @@ class Runner(ABC):
     """Runs module-level functions as tasks. No result may depend on `n_threads`."""
 
     n_threads: int  # tasks that can run at once
+    worker_threads: int  # the most that share one process
     memory_bytes: int  # of all workers together
     task_memory_bytes: int  # of the smallest worker, per thread
     progress: Progress
@@ -78,7 +79,7 @@ class ThreadRunner(Runner):
     """Threads of this process, for input too small to repay starting a cluster."""
 
     def __init__(self, n_threads: int, progress: Progress = no_progress) -> None:
-        self.n_threads = n_threads
+        self.n_threads = self.worker_threads = n_threads
         self.memory_bytes = psutil.virtual_memory().total
         self.task_memory_bytes = self.memory_bytes // n_threads
         self.progress = progress
