@@ -245,9 +245,10 @@ class KNCClassifier(ClassifierMixin, BaseEstimator):
         schema = model.schema
         vectors = any(column.kind == "vector" for column in schema.columns)
         self.n_features_in_ = schema.n_features if vectors else len(schema.columns)
-        vars(self).pop("feature_names_in_", None)
         if schema.named and not vectors:
             self.feature_names_in_ = np.array([column.name for column in schema.columns], object)
+        elif hasattr(self, "feature_names_in_"):
+            del self.feature_names_in_
         self._predictor = Predictor(model, self.classes_)
         return self
 

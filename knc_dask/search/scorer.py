@@ -72,10 +72,10 @@ class Scorer:
         codes = np.empty(len(X), np.int32)
         for rows in self._blocks(len(X)):
             if self.rule.name == "vote":  # ranks alone need far less float64 work than gaps
-                found = np.empty((0, 0)), self._index.rank(X[rows], self._k, n_threads)
+                gaps, indices = np.empty((0, 0)), self._index.rank(X[rows], self._k, n_threads)
             else:
-                found = self._index.search(X[rows], self._k, n_threads)
-            codes[rows] = self._ballot.count(*found)[0][:, 0]
+                gaps, indices = self._index.search(X[rows], self._k, n_threads)
+            codes[rows] = self._ballot.count(gaps, indices)[0][:, 0]
         return codes
 
     def score(self, X: np.ndarray, proba: bool = False, n_threads: int = 1) -> Scores:
