@@ -2,7 +2,8 @@
 
     python -m benchmarks.builders [--threads N] [kmeans|time|accuracy]...
 
-Times are of a whole `fit`, the best of a few runs after the kernels are compiled.
+Times are of a whole `fit`, the best of a few seeds. One seed's accuracy varies by about 0.4 points,
+so the comparison with peers gives the mean of four.
 """
 
 import os
@@ -39,11 +40,14 @@ def kmeans_table(threads: int) -> None:
         X, y, X_test, y_test = load(name)
         floats = X.astype(np.float32)
         for budget in (1000, 5000):
-            runs = [best_of(2, partial(plain_fit, X, y, budget, "kmeans", threads))]
+            runs = [best_of(4, partial(plain_fit, X, y, budget, "kmeans", threads))]
             for peer in (faiss_centers, superkmeans_centers):
                 with threadpool_limits(threads):
-                    runs.append(best_of(2, partial(peer_fit, peer, floats, y, budget, threads)))
-            cells = [f"{s:.2f} s ({100 * model.score(X_test, y_test):.2f})" for s, model in runs]
+                    runs.append(best_of(4, partial(peer_fit, peer, floats, y, budget, threads)))
+            cells = []
+            for seconds, models in runs:
+                accuracy = np.mean([model.score(X_test, y_test) for model in models])
+                cells.append(f"{seconds:.2f} s ({100 * accuracy:.2f})")
             speedup = min(seconds for seconds, _ in runs[1:]) / runs[0][0]
             lines.append([name, f"{budget:,}", *cells, f"{speedup:.1f}x"])
     print_table(["data", "cliques", "knc-dask", "faiss", "SuperKMeans", "speed-up"], lines)
@@ -74,44 +78,47 @@ def accuracy_table(threads: int) -> None:
     print_table(["unrefined, test accuracy %", "cliques", *BUILDERS], lines)
 
 
-def plain_fit(X: np.ndarray, y: np.ndarray, budget: int, builder: str, threads: int) -> Any:
+def plain_fit(
+    X: np.ndarray, y: np.ndarray, budget: int, builder: str, threads: int, seed: int
+) -> Any:
     plain = KNCClassifier(budget, builder, refine=False, scale="none", rule="center")
-    return plain.set_params(n_jobs=threads).fit(X, y)
+    return plain.set_params(n_jobs=threads, random_state=seed).fit(X, y)
 
 
 def peer_fit(
-    peer: Callable[..., Any], X: np.ndarray, y: np.ndarray, budget: int, threads: int
+    peer: Callable[..., Any], X: np.ndarray, y: np.ndarray, budget: int, threads: int, seed: int
 ) -> Any:
     labels = np.unique(y)
     k = budget // len(labels)
-    centers = np.concatenate([peer(X[y == label], k, threads) for label in labels])
+    centers = np.concatenate([peer(X[y == label], k, threads, seed) for label in labels])
     return KNCClassifier.from_cliques(centers, np.repeat(labels, k), rule="center")
 
 
-def faiss_centers(X: np.ndarray, k: int, threads: int) -> np.ndarray:
+def faiss_centers(X: np.ndarray, k: int, threads: int, seed: int) -> np.ndarray:
     import faiss
 
     faiss.omp_set_num_threads(threads)
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": len(X)}
-    kmeans = faiss.Kmeans(X.shape[1], k, niter=10, **limits)
+    kmeans = faiss.Kmeans(X.shape[1], k, niter=10, seed=seed, **limits)
     kmeans.train(X)
     return np.asarray(kmeans.centroids)
 
 
-def superkmeans_centers(X: np.ndarray, k: int, threads: int) -> np.ndarray:
+def superkmeans_centers(X: np.ndarray, k: int, threads: int, seed: int) -> np.ndarray:
     from superkmeans import SuperKMeans
 
     limits = {"sampling_fraction": 1.0, "max_points_per_cluster": len(X)}
-    return SuperKMeans(k, X.shape[1], iters=10, n_threads=threads, **limits).train(X)
+    return SuperKMeans(k, X.shape[1], iters=10, n_threads=threads, seed=seed, **limits).train(X)
 
 
-def best_of(runs: int, work: Callable[[], Any]) -> tuple[float, Any]:
-    seconds = []
-    for _ in range(runs):
+def best_of(runs: int, work: Callable[[int], Any]) -> tuple[float, list[Any]]:
+    """The least time that `work(seed)` takes, and each seed's result."""
+    seconds, results = [], []
+    for seed in range(runs):
         start = perf_counter()
-        result = work()
+        results.append(work(seed))
         seconds.append(perf_counter() - start)
-    return min(seconds), result
+    return min(seconds), results
 
 
 def print_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
