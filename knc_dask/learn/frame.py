@@ -13,6 +13,7 @@ from knc_dask.search.scale import apply_scaling
 
 _LIMIT = 1e12  # in units; squares of it still fit float32
 _UNIT_ROWS = 1000
+_LEADS = 12  # the unit is at most this many typical leads of one class over the next
 _WIDE, _MOST_AXES = 256, 192
 _KEPT, _LEAST_KEPT = 0.95, 0.92  # of the variance
 
@@ -87,12 +88,12 @@ class Frame:
 
 
 def fit_frame(rows: Rows, cliques: Cliques, scaling: Scaling) -> Frame:
-    """A frame for rows like the sample `rows`, whose unit is their median distance to a centre.
+    """A frame for rows like the sample `rows`.
 
     Wide rows that lie close to a much smaller subspace are projected onto it.
     """
     few = rows.take(slice(_UNIT_ROWS))
-    unit = _typical_distance(Index(cliques.centers, scaling=scaling), few.X)
+    unit = _unit(Index(cliques.centers, None, cliques.codes, scaling), few.X)
     frame = Frame(scaling, np.median(cliques.centers, axis=0) * (scaling.kind == "none"), unit)
     if frame.width < _WIDE or len(rows) < 2 * _MOST_AXES:
         return frame
@@ -102,16 +103,21 @@ def fit_frame(rows: Rows, cliques: Cliques, scaling: Scaling) -> Frame:
         return frame
     rest = (mean - basis @ (mean @ basis)).astype(np.float64) * unit
     frame = dataclasses.replace(frame, basis=basis, rest=rest)
-    shrink = _typical_distance(Index(frame.state(cliques).centers), frame.rows(few).X)
+    shrink = _unit(Index(frame.state(cliques).centers, None, cliques.codes), frame.rows(few).X)
     return dataclasses.replace(frame, unit=unit * shrink)
 
 
-def _typical_distance(index: Index, X: np.ndarray) -> float:
+def _unit(index: Index, X: np.ndarray) -> float:
+    """The median distance to a centre, or less if that dwarfs what sets the classes apart.
+
+    It does when many features are noise, and then no margin in proportion to it could be met.
+    """
     first, second = index.search(X, 2)[0].T
     # Where rows coincide with centres, the next centre gives the scale.
     apart = np.where(first > 1e-3 * second, first, second)
-    apart = apart[(apart > 1e-300) & np.isfinite(apart)]
-    return float(np.median(apart)) if len(apart) else 1.0
+    winner, runner_up = index.search_classes(X, 2, np.inf)[0].T
+    lengths = [x[(x > 1e-300) & np.isfinite(x)] for x in (apart, _LEADS * (runner_up - winner))]
+    return min((float(np.median(x)) for x in lengths if len(x)), default=1.0)
 
 
 def _principal_axes(Z: np.ndarray) -> np.ndarray | None:

@@ -83,6 +83,7 @@ def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarra
     sizes = np.bincount(state.codes, minlength=len(least))
     order = np.argsort(worth, kind="stable")
     idle = order[places(state.codes[order]) < sizes[state.codes[order]] - 1]
+    idle = idle[: max(2 * _quota(len(worth)), 256)]
     offers = [(need, at) for need in needs for at in range(len(need.gains))]
     offers.sort(key=lambda offer: -offer[0].gains[offer[1]])
     served = set()

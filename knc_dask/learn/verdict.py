@@ -33,6 +33,11 @@ class Verdict:
         """Ranks close models more steadily than accuracy alone, which few rows decide."""
         return self.accuracy - 2 * self.surprise
 
+    def class_accuracy(self, n_classes: int) -> list[float | None]:
+        """By code; None for a class without rows."""
+        right = np.bincount(self.codes, self.weights * self.hits, n_classes)
+        return shares(right, np.bincount(self.codes, self.weights, n_classes))
+
 
 def judge(
     rows: Rows, cliques: Cliques, scaling: Scaling | None, rule: Rule, n_classes: int
@@ -51,15 +56,6 @@ def clearly_better(scores: np.ndarray, rivals: np.ndarray, weights: np.ndarray) 
     """Whether per-row `scores` beat `rivals` by two standard errors of the paired difference."""
     gains = weights / weights.max() * (scores.astype(float) - rivals)
     return bool(gains.sum() > 2 * np.sqrt((gains * gains).sum()))
-
-
-def class_means(
-    values: np.ndarray, codes: np.ndarray, weights: np.ndarray, n_classes: int
-) -> list[float | None]:
-    """The weighted mean of `values` in each class, or None for a class without rows."""
-    return shares(
-        np.bincount(codes, weights * values, n_classes), np.bincount(codes, weights, n_classes)
-    )
 
 
 def shares(parts: np.ndarray, totals: np.ndarray) -> list[float | None]:

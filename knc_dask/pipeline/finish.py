@@ -1,14 +1,14 @@
 """The last stage of a fit: radii, counts, the rule, calibrations and the summary's figures."""
 
-import dataclasses
 import itertools
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from knc_dask.learn.coverage import Tally, add_tallies, cover, large_enough, row_gaps, tally
-from knc_dask.learn.verdict import Verdict, class_means, clearly_better, judge, shares
+from knc_dask.learn.verdict import Verdict, clearly_better, judge, shares
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.model import Calibration
 from knc_dask.model.rows import Rows
@@ -23,7 +23,7 @@ from knc_dask.search.scale import apply_scaling
 _SAMPLE_ROWS = 2000
 _QUICK_SAMPLE_ROWS = 500
 _GENTLE_ATTEMPTS = 3
-_POINT_BUILDERS = ("kmeans", "random")  # their radii are no part of what they propose
+_POINT_BUILDERS = ("kmeans", "random")
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,87 +42,98 @@ def finish(training: Training, plan: Plan, refined: Refined) -> Fitted:
     settings, runner, n_classes = training.settings, training.runner, len(training.profile.classes)
     quick = not settings.refine and settings.rule != "auto"
     sample = sample_rows(training, _QUICK_SAMPLE_ROWS if quick else _SAMPLE_ROWS)
-    scaling = runner.share(refined.scaling)
-    cliques, outside = _set_radii(training, sample, refined.cliques, scaling, refined)
-    if settings.refine:
-        cliques, kept, counted = _recount(training, cliques, scaling)
-    else:
-        counted = runner.submit(tally, sample, cliques, scaling, n_classes, False).result()
+    set_radii, scaling = partial(_set_radii, training, refined), runner.share(refined.scaling)
+    cliques, outside = set_radii(refined.cliques, scaling, sample)
 
-    rows, judged, held = sample, cliques, bool(plan.held_shares.any())
-    if held:
-        rows, scaling = held_out_rows(training, runner.share(plan)), refined.blind_scaling
-        blind = _set_radii(training, sample, refined.blind_cliques, scaling, refined)[0]
-        judged = dataclasses.replace(blind.take(kept), counts=cliques.counts)
+    judged, judged_scaling, rows = cliques, scaling, sample
+    if held := bool(plan.held_shares.any()):
+        rows = held_out_rows(training, runner.share(plan))
+        judged_scaling = runner.share(refined.blind_scaling)
+        judged, held_outside = set_radii(refined.blind_cliques, judged_scaling, rows)
+        # New rows lie further out than fitted ones, and the held-out rows show by how much.
+        seen = set_radii(refined.blind_cliques, judged_scaling, sample)[0]
+        if (further := judged.radii[0] - seen.radii[0]) > 0:
+            cliques, outside = replace(cliques, radii=cliques.radii + further), held_outside
+    if settings.refine:
+        cliques, kept, counting = _recount(training, cliques, scaling)
+        judged = replace(judged.take(kept), counts=cliques.counts)
+    else:  # the builder's counts stand
+        counting = runner.submit(tally, sample, cliques, scaling, n_classes, False)
+
     rules, shared = _rules(settings)[: 1 if quick else None], runner.share(judged)
-    rows = runner.submit(_scaled, rows, scaling)
+    rows = runner.submit(_scaled, rows, judged_scaling)
     tasks = [runner.submit(judge, rows, shared, None, rule, n_classes) for rule in rules]
-    verdicts = dict(zip(rules, runner.gather(tasks, "Calibrating"), strict=True))
+    verdicts = dict(zip(rules, runner.gather(tasks, "Calibrate"), strict=True))
     rule = _best_rule(verdicts) if settings.rule == "auto" else rules[0]
-    chosen = verdicts[rule]
-    by_class = class_means(chosen.hits, chosen.codes, chosen.weights, n_classes)
-    recipe = refined.recipe
-    figures = {
-        "held_out_accuracy": chosen.accuracy if held else None,
-        "held_out_rows": len(chosen.hits) if held else 0,
-        "class_accuracy": by_class if held else [None] * n_classes,
-        "outside_share": outside,
-        "coverage": 1 - outside,
-        "class_coverage": shares(counted.inside, counted.totals),
-        "refinement": recipe and {**dataclasses.asdict(recipe), "rounds": refined.rounds},
-    }
     calibrations = {known: verdict.calibration for known, verdict in verdicts.items()}
+    figures = _figures(refined, verdicts[rule] if held else None, counting.result(), outside)
     return Fitted(cliques, refined.scaling, rule, calibrations, figures)
 
 
+def _figures(refined: Refined, held: Verdict | None, counted: Tally, outside: float) -> dict:
+    n_classes, recipe = len(counted.totals), refined.recipe
+    return {
+        "held_out_accuracy": held.accuracy if held else None,
+        "held_out_rows": len(held.hits) if held else 0,
+        "class_accuracy": held.class_accuracy(n_classes) if held else [None] * n_classes,
+        "outside_share": outside,
+        "coverage": 1 - outside,
+        "class_coverage": shares(counted.inside, counted.totals),
+        "refinement": recipe and {**asdict(recipe), "rounds": refined.rounds},
+    }
+
+
 def _scaled(rows: Rows, scaling: Scaling) -> Rows:
-    return (
-        rows if scaling.is_identity else dataclasses.replace(rows, X=apply_scaling(scaling, rows.X))
-    )
+    return rows if scaling.is_identity else replace(rows, X=apply_scaling(scaling, rows.X))
 
 
 def _set_radii(
-    training: Training, sample: Future, cliques: Cliques, scaling: Future, refined: Refined
+    training: Training, refined: Refined, cliques: Cliques, scaling: Future, rows: Future
 ) -> tuple[Cliques, float]:
-    """The cliques with their final radii, and the share of the sample outside them all."""
+    """The cliques with radii that cover `rows`, and the share left outside.
+
+    Unrefined cliques keep the builder's radii where those are its point, and else get equal ones.
+    """
     settings = training.settings
     asked = settings.proportion is not None or settings.reduce_overlap or settings.shared_rows
     geometric = refined.recipe is None and (asked or settings.builder not in _POINT_BUILDERS)
     if refined.recipe is None and not geometric:
-        cliques = dataclasses.replace(cliques, radii=np.zeros(len(cliques)))
-    gaps = training.runner.submit(row_gaps, sample, cliques, scaling).result()
+        cliques = replace(cliques, radii=np.zeros(len(cliques)))
+    gaps = training.runner.submit(row_gaps, rows, cliques, scaling).result()
     return (cliques, float((gaps > 0).mean())) if geometric else cover(cliques, gaps)
 
 
 def _recount(
     training: Training, cliques: Cliques, scaling: Future
-) -> tuple[Cliques, np.ndarray, Tally]:
-    """Count all rows, and drop cliques below the least size. Also returns the indices kept."""
+) -> tuple[Cliques, np.ndarray, Future]:
+    """Count all rows, and drop cliques below the least size. Also gives the indices of those
+    kept, and the last `Tally`.
+    """
     size, class_rows = training.settings.min_size, training.profile.class_counts
     least = size * class_rows if size < 1 else np.full(len(class_rows), size)
     if size == 1 and training.settings.rule in ("vote", "potential"):
         least = np.zeros(len(class_rows))  # a clique that is no row's nearest still votes
     kept = np.arange(len(cliques))
     for attempt in itertools.count():
-        counted = _count(training, cliques, scaling)
-        cliques = dataclasses.replace(cliques, counts=counted.counts)
-        keep = passed = large_enough(cliques, counted.sizes, least)
-        if counted.sizes[~keep].any() and attempt < _GENTLE_ATTEMPTS:
-            # The smallest go first, since their rows may be enough for the others.
-            keep = passed | (counted.sizes > np.median(counted.sizes[~passed]))
+        counting = _count(training, cliques, scaling)
+        counted = counting.result()
+        keep = large_enough(cliques, counted.sizes, least)
         orphans = counted.sizes[~keep].any()
-        cliques, kept = cliques.take(keep), kept[keep]
-        if not orphans and (keep == passed).all():
+        if orphans and attempt < _GENTLE_ATTEMPTS:
+            # The smallest go first, since their rows may be enough for the others.
+            keep |= counted.sizes > np.median(counted.sizes[~keep])
+        cliques, kept = replace(cliques, counts=counted.counts).take(keep), kept[keep]
+        if not orphans:
             break
-    return cliques, kept, counted
+    return cliques, kept, counting
 
 
-def _count(training: Training, cliques: Cliques, scaling: Future) -> Tally:
+def _count(training: Training, cliques: Cliques, scaling: Future) -> Future:
     runner, shards = training.runner, training.shards
     shared = training.settings.shared_rows
     args = runner.share(cliques), scaling, len(training.profile.classes), shared
     tasks = [shards.submit(shard, tally, *args) for shard in range(len(shards))]
-    return runner.gather([runner.reduce(add_tallies, tasks)], "Counting")[0]
+    return runner.reduce(add_tallies, tasks)
 
 
 def _rules(settings: FitSettings) -> list[Rule]:

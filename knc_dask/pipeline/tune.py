@@ -39,7 +39,8 @@ class Plan:
 
         Multiples of the golden ratio spread them evenly, whatever period the input has.
         """
-        return (rows.ranks * _GOLDEN) % 1 > 1 - self.held_shares[rows.codes]
+        turns = rows.ranks * _GOLDEN + rows.codes * 2**0.5
+        return (turns % 1 < self.held_shares[rows.codes]) & (rows.ranks > 0)
 
 
 def tune(training: Training) -> Plan:

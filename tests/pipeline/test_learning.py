@@ -167,7 +167,7 @@ def test_a_run_that_does_harm_is_discarded(monkeypatch):
 
 
 def test_lanes_lose_little_and_do_not_depend_on_threads(default, monkeypatch):
-    monkeypatch.setattr(schedule, "_LANE_WORK", 1.5e8)
+    monkeypatch.setattr(schedule, "_LANE_WORK", 1e8)
     one, two = (fit(*TRAIN, n_jobs=n_jobs) for n_jobs in (1, 2))
     np.testing.assert_array_equal(one.centers_, two.centers_)
     assert not np.array_equal(one.radii_, default.radii_)
