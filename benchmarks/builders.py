@@ -40,10 +40,10 @@ def kmeans_table(threads: int) -> None:
         X, y, X_test, y_test = load(name)
         floats = X.astype(np.float32)
         for budget in (1000, 5000):
-            runs = [best_of(4, partial(plain_fit, X, y, budget, "kmeans", threads))]
+            runs = [over_seeds(4, partial(plain_fit, X, y, budget, "kmeans", threads))]
             for peer in (faiss_centers, superkmeans_centers):
                 with threadpool_limits(threads):
-                    runs.append(best_of(4, partial(peer_fit, peer, floats, y, budget, threads)))
+                    runs.append(over_seeds(4, partial(peer_fit, peer, floats, y, budget, threads)))
             cells = []
             for seconds, models in runs:
                 accuracy = np.mean([model.score(X_test, y_test) for model in models])
@@ -59,8 +59,8 @@ def time_table(threads: int) -> None:
     X, y, _, _ = load("mnist")
     lines, kmeans = [], 0.0
     for builder in BUILDERS:
-        tenth, _ = best_of(2, partial(plain_fit, X[:6000], y[:6000], 1000, builder, threads))
-        whole, _ = best_of(2, partial(plain_fit, X, y, 1000, builder, threads))
+        tenth, _ = over_seeds(2, partial(plain_fit, X[:6000], y[:6000], 1000, builder, threads))
+        whole, _ = over_seeds(2, partial(plain_fit, X, y, 1000, builder, threads))
         kmeans = whole if builder == "kmeans" else kmeans
         lines.append([builder, f"{whole:.2f}", f"{whole / kmeans:.1f}x", f"{whole / tenth:.1f}x"])
     print_table(["1,000 cliques of mnist", "seconds", "of kmeans", "of a tenth of the rows"], lines)
@@ -111,14 +111,19 @@ def superkmeans_centers(X: np.ndarray, k: int, threads: int, seed: int) -> np.nd
     return SuperKMeans(k, X.shape[1], iters=10, n_threads=threads, seed=seed, **limits).train(X)
 
 
-def best_of(runs: int, work: Callable[[int], Any]) -> tuple[float, list[Any]]:
+def over_seeds(seeds: int, work: Callable[[int], Any]) -> tuple[float, list[Any]]:
     """The least time that `work(seed)` takes, and each seed's result."""
-    seconds, results = [], []
-    for seed in range(runs):
+    runs = [best_of(1, partial(work, seed)) for seed in range(seeds)]
+    return min(seconds for seconds, _ in runs), [result for _, result in runs]
+
+
+def best_of(runs: int, work: Callable[[], Any]) -> tuple[float, Any]:
+    seconds = []
+    for _ in range(runs):
         start = perf_counter()
-        results.append(work(seed))
+        result = work()
         seconds.append(perf_counter() - start)
-    return min(seconds), results
+    return min(seconds), result
 
 
 def print_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
