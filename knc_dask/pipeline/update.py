@@ -76,10 +76,8 @@ class _Update:
         self.classes, places = join_classes(model.classes, profile.classes)
         self.old = replace(model.cliques, codes=places[model.cliques.codes])
         self.old_rows, self.new_rows = np.zeros((2, len(self.classes)), np.int64)
-        self.old_rows[places], self.new_rows[: len(profile.classes)] = (
-            model.class_counts,
-            profile.class_counts,
-        )
+        self.old_rows[places] = np.maximum(model.class_counts, 1)  # given counts may round to 0
+        self.new_rows[: len(profile.classes)] = profile.class_counts
         self.rows = self.old_rows + self.new_rows
 
         figures = model.provenance.get("figures", {})
