@@ -62,7 +62,9 @@ def tally(rows: Rows, cliques: Cliques, scaling: Scaling, n_classes: int, shared
 
 def add_tallies(tallies: list[Tally]) -> Tally:
     fields = dataclasses.fields(Tally)
-    return Tally(*(sum(getattr(part, field.name) for part in tallies) for field in fields))
+    return Tally(
+        *(np.sum([getattr(part, field.name) for part in tallies], axis=0) for field in fields)
+    )
 
 
 def large_enough(cliques: Cliques, sizes: np.ndarray, least: np.ndarray) -> np.ndarray:

@@ -121,8 +121,8 @@ def visit(rows: Rows, state: State, recipe: Recipe, terms: Terms, now: Round, la
     # The lists hold only near where they were made: a clique that strays swallows unseen rows.
     lengths = np.sqrt(np.einsum("ij,ij->i", moves, moves)) + 2 * np.abs(growth)
     trust = np.float32(_TRUST * np.median(np.ptp(found.gaps, axis=1)) + 0.01)
-    held = trust / np.maximum(lengths, trust)
-    moves, growth = moves * held[:, None], growth * held
+    allowed = trust / np.maximum(lengths, trust)
+    moves, growth = moves * allowed[:, None], growth * allowed
     return Visit(touched, moves, growth, efforts[touched], spread, needs)
 
 

@@ -116,7 +116,8 @@ def _unit(index: Index, X: np.ndarray) -> float:
     # Where rows coincide with centres, the next centre gives the scale.
     apart = np.where(first > 1e-3 * second, first, second)
     winner, runner_up = index.search_classes(X, 2, np.inf)[0].T
-    lengths = [x[(x > 1e-300) & np.isfinite(x)] for x in (apart, _LEADS * (runner_up - winner))]
+    both = np.array([apart, _LEADS * (runner_up - winner)])
+    lengths = [x[(x > 1e-300) & np.isfinite(x)] for x in both]
     return min((float(np.median(x)) for x in lengths if len(x)), default=1.0)
 
 

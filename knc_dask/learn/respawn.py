@@ -8,7 +8,7 @@ from knc_dask.learn.budget import places
 from knc_dask.learn.frame import State
 from knc_dask.learn.shortlist import Shortlist
 
-_TURNOVER = 0.04  # of the cliques, at most, in one round
+_TURNOVER = 0.08  # of the cliques, at most, in one round
 _REACH = 0.3  # units from the rival, which keeps radii alike
 _LEAST_GAIN = 2.0  # rows
 
@@ -18,9 +18,7 @@ class Needs:
     """What some rows say of the `m` cliques, and `p` new ones that they ask for."""
 
     worth: np.ndarray  # (m,) weight of the rows that would be lost without each
-    gains: (
-        np.ndarray
-    )  # (p,) weight of the mistakes that each new one would mend, less those it makes
+    gains: np.ndarray  # (p,) weight of the mistakes that each new one mends, less those it makes
     rivals: np.ndarray  # (p,) the clique that makes those mistakes
     codes: np.ndarray  # (p,)
     centers: np.ndarray  # (p, d)
@@ -39,16 +37,7 @@ def find_needs(
     """Group mistakes by true class and winning clique. A new clique starts a little way from that
     clique towards the group's mean, with the radius that gains most among the rows nearby.
     """
-    m, rows = len(state.codes), np.arange(len(Z))
-    first = found.own.argmax(1)
-    others = np.where(found.own, found.gaps, np.inf)
-    others[rows, first] = np.inf
-    fallback = np.minimum(others.min(1), found.gaps[:, -1] + 2 * temperature)
-    now, without = (
-        np.tanh((found.rival_gaps - gaps) / temperature / 2) for gaps in (found.own_gaps, fallback)
-    )
-    worth = np.bincount(found.lists[rows, first], weights * (now - without) / 2, m)
-
+    m = len(state.codes)
     wrong = np.flatnonzero(found.own_gaps > found.rival_gaps)
     keys = codes[wrong].astype(np.int64) * m + found.lists[wrong, 0]
     keys, groups = np.unique(keys, return_inverse=True)
@@ -71,7 +60,7 @@ def find_needs(
         balance = np.cumsum((weights[near] * (same.astype(int) - right))[taken])
         last = balance.argmax()
         radii[at], gains[at] = reach[taken[last]], balance[last]
-    return Needs(worth, gains, rivals, new_codes, centers, radii)
+    return Needs(_worth(found, weights, temperature, m), gains, rivals, new_codes, centers, radii)
 
 
 def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarray) -> None:
@@ -79,7 +68,7 @@ def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarra
 
     Class `c` keeps from `least[c]` to `most[c]` cliques; where those are equal, it swaps its own.
     """
-    worth = sum(need.worth for need in needs)
+    worth = np.sum([need.worth for need in needs], axis=0)
     sizes = np.bincount(state.codes, minlength=len(least))
     order = np.argsort(worth, kind="stable")
     idle = order[places(state.codes[order]) < sizes[state.codes[order]] - 1]
@@ -99,6 +88,16 @@ def respawn(state: State, needs: list[Needs], least: np.ndarray, most: np.ndarra
         sizes[code] += 1
         state.centers[j], state.radii[j], state.codes[j] = need.centers[at], need.radii[at], code
         state.energies[j] = state.energies[need.rivals[at]]
+
+
+def _worth(found: Shortlist, weights: np.ndarray, temperature: float, m: int) -> np.ndarray:
+    """How much less surely its rows would be right if each clique left them to the next best."""
+    rows, first = np.arange(len(weights)), found.own.argmax(1)
+    others = np.where(found.own, found.gaps, np.inf)
+    others[rows, first] = np.inf
+    fallback = np.minimum(others.min(1), found.gaps[:, -1] + 2 * temperature)
+    now, without = np.tanh((found.rival_gaps - [found.own_gaps, fallback]) / temperature / 2)
+    return np.bincount(found.lists[rows, first], weights * (now - without) / 2, m)
 
 
 def _quota(n_cliques: int) -> int:

@@ -57,7 +57,8 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     if min(verdict.accuracy for verdict in verdicts) < before.accuracy:
         return unchanged
     n_rounds = schedule.trial_rounds + schedule.main_rounds + schedule.last_rounds
-    return Refined(*last.result(), *blind.result(), recipe, n_rounds)
+    (cliques, scaling), (blind_cliques, blind_scaling) = last.result(), blind.result()
+    return Refined(cliques, scaling, blind_cliques, blind_scaling, recipe, n_rounds)
 
 
 def _toll(model: Scaled) -> float:
