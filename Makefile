@@ -7,6 +7,8 @@ BIN := $(abspath $(VENV))/bin
 UV := $(BIN)/uv
 INSTALL := $(UV) pip install --quiet --constraint constraints.txt
 export PATH := $(BIN):$(CURDIR)/.tools/conda/bin:$(CURDIR)/.tools/npm/node_modules/.bin:$(PATH)
+# uv installs no bytecode. Unless Python may keep it, each process compiles every library again.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: help install demo test lint format benchmarks tools check-wheel constraints clean
 
