@@ -45,7 +45,7 @@ def plan_schedule(
     work = batch_rows * (n_cliques * (width + 16) + 900 * width + 100_000)  # of one round
     lanes = 2 ** int(np.clip(math.log(work / _LANE_WORK, 3) + 1, 0, 3))
     # Longer lists are better but slow the search of a large model, which also settles later.
-    listed, sweeps = (14, 5) if n_cliques < _MANY_CLIQUES else (8, 8)
+    listed, sweeps = (14, 5) if n_cliques < _MANY_CLIQUES else (8, 10)
     shape, recipes = (batches, lanes, listed), _recipes(frame, n_rows, settings)
     if n_rows < _FEW_ROWS:
         return Schedule(*shape, recipes[::2], 6, 0, 6)
