@@ -27,7 +27,7 @@ def demo(out: str) -> None:
     train, test = folder / "train.parquet", folder / "test.parquet"
     model, predictions = folder / "model", folder / "predictions"
     _claim(folder, [train, test, model, predictions])
-    _write_digits(train, test)
+    write_digits(train, test)
 
     fit.print_summary(
         run_flow("reduce_flow", data=train, label="digit", model=model, budget=BUDGET, gate=False)
@@ -58,7 +58,7 @@ def _claim(folder: Path, outputs: list[Path]) -> None:
     (folder / _MARKER).touch()
 
 
-def _write_digits(train: Path, test: Path) -> None:
+def write_digits(train: Path, test: Path) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
     from sklearn.datasets import load_digits
