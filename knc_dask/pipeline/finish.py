@@ -133,7 +133,9 @@ def _count(training: Training, cliques: Cliques, scaling: Future) -> Future:
     shared = training.settings.shared_rows
     args = runner.share(cliques), scaling, len(training.profile.classes), shared
     tasks = [shards.submit(shard, tally, *args) for shard in range(len(shards))]
-    return runner.reduce(add_tallies, tasks)
+    total = runner.reduce(add_tallies, tasks)
+    runner.wait(tasks, "Counting")
+    return total
 
 
 def _rules(settings: FitSettings) -> list[Rule]:
