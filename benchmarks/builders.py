@@ -7,7 +7,7 @@ so the comparison with peers gives the mean of four.
 """
 
 import os
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from functools import partial
 from time import perf_counter
 from typing import Any
@@ -17,6 +17,7 @@ import numpy as np
 from threadpoolctl import threadpool_info, threadpool_limits
 
 from benchmarks.datasets import load
+from benchmarks.tables import print_table
 from knc_dask import KNCClassifier
 from knc_dask.model.settings import BUILDERS
 
@@ -124,12 +125,6 @@ def best_of(runs: int, work: Callable[[], Any]) -> tuple[float, Any]:
         result = work()
         seconds.append(perf_counter() - start)
     return min(seconds), result
-
-
-def print_table(headers: Sequence[str], lines: Iterable[Sequence[str]]) -> None:
-    for line in (headers, ["---"] * len(headers), *lines):
-        print(f"| {' | '.join(line)} |")
-    print(flush=True)
 
 
 TABLES = {"kmeans": kmeans_table, "time": time_table, "accuracy": accuracy_table}

@@ -11,6 +11,7 @@ from pathlib import Path
 import click
 
 from benchmarks.datasets import load
+from benchmarks.tables import print_table
 from knc_dask.io.sources.memory import LABEL, array_source
 from knc_dask.model.settings import ClusterSettings, FitSettings, TableSettings
 from knc_dask.model.sweep import SweepSettings
@@ -38,9 +39,8 @@ def main(budgets: tuple[int, ...], trials: int, plot: Path) -> None:
     with runner, tempfile.TemporaryDirectory() as scratch:
         sweep = run_sweep(training, test, TableSettings(LABEL), RECIPES, settings, runner, scratch)
 
-    for row in (HEADERS, ["---"] * len(HEADERS), *map(cells, sweep.results)):
-        print(f"| {' | '.join(row)} |")
-    print("", design(sweep), *verdict(sweep), sep="\n")
+    print_table(HEADERS, map(cells, sweep.results))
+    print(design(sweep), *verdict(sweep), sep="\n")
     plot.write_bytes(plot_sweep(sweep, plot.suffix[1:]))
 
 

@@ -18,6 +18,7 @@ from sklearn.neighbors import NearestNeighbors
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.datasets import load
+from benchmarks.tables import print_table
 from knc_dask.io.sources.memory import LABEL, array_source
 from knc_dask.model.model import Model
 from knc_dask.model.settings import BUILDERS, FitSettings, Rule, TableSettings
@@ -137,23 +138,16 @@ def at_best_k(model: Model, data: Data) -> str:
     return f"{accuracy([model], data.test, rule):.1f}, {rule_text(rule)}"
 
 
-def print_table(title: str, headers: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    print(f"\n{title}\n\n| {' | '.join(headers)} |\n|{'---|' * len(headers)}")
-    for row in rows:
-        cells = (f"{cell:.1f}" if isinstance(cell, float) else str(cell) for cell in row)
-        print(f"| {' | '.join(cells)} |", flush=True)
-
-
 def compare_builders(sets: list[Data], studied: list[Data]) -> None:
     print_table(
-        "Builders, unrefined, each under the rule that its fit chose",
         ["data", *BUILDERS],
         ([d.name, *(accuracy(unrefined(d, b), d.test) for b in BUILDERS)] for d in sets),
+        "Builders, unrefined, each under the rule that its fit chose",
     )
     print_table(
-        "Builders, refined",
         ["data", *BUILDERS],
         ([d.name, *(accuracy([refined(d, b)], d.test) for b in BUILDERS)] for d in studied),
+        "Builders, refined",
     )
 
 
@@ -163,14 +157,14 @@ def compare_rules(sets: list[Data]) -> None:
 
     names = [rule_text(rule) for rule in RULES]
     print_table(
-        "Rules on unrefined cliques, the mean over the sets",
         ["builder", *names],
         ([builder, *(mean(builder, rule) for rule in RULES)] for builder in BUILDERS),
+        "Rules on unrefined cliques, the mean over the sets",
     )
     print_table(
-        "Rules on the default fit",
         ["data", *names],
         ([d.name, *(accuracy([refined(d)], d.test, rule) for rule in RULES)] for d in sets),
+        "Rules on the default fit",
     )
 
 
@@ -181,9 +175,9 @@ def compare_sizes(sets: list[Data]) -> None:
 
     budgets = 0.01, BUDGET, 0.2
     print_table(
-        "Rows per clique: k-means, unrefined / refined",
         ["data", *(f"{1 / budget:.0f}" for budget in budgets), "1-NN"],
         ([d.name, *(both(d, b) for b in budgets), best_knn(d, [1])[2]] for d in sets),
+        "Rows per clique: k-means, unrefined / refined",
     )
 
 
@@ -195,7 +189,7 @@ def compare_with_knn(sets: list[Data]) -> None:
         return [data.name, best_knn(data, [1])[2], f"{best:.1f}, k={k}", *cliques, voting]
 
     headers = ["data", "1-NN", "k-NN", "K-NC, unrefined", "K-NC, refined", "refined for k=5"]
-    print_table("K-NC against k-NN, each at its best k", headers, map(row, sets))
+    print_table(headers, map(row, sets), "K-NC against k-NN, each at its best k")
 
 
 def compare_shapes(sets: list[Data]) -> None:
@@ -208,7 +202,7 @@ def compare_shapes(sets: list[Data]) -> None:
         return [data.name, stretched.scaling.kind, *scores, recipe["stretch"] if recipe else "none"]
 
     headers = ["data", "scale", "round", "stretched", "stretched by"]
-    print_table("Round against stretched cliques, both refined", headers, map(row, sets))
+    print_table(headers, map(row, sets), "Round against stretched cliques, both refined")
 
 
 def compare_noise(sets: list[Data]) -> None:
@@ -222,9 +216,9 @@ def compare_noise(sets: list[Data]) -> None:
         "outliers": with_outliers,
     }
     print_table(
-        "20% wrong labels or 5% outliers in training; the test rows are clean",
         ["data", "training rows", "1-NN", "k-NN, best k", "unrefined", "refined"],
         (row(spoil(data), kind) for data in sets for kind, spoil in kinds.items()),
+        "20% wrong labels or 5% outliers in training; the test rows are clean",
     )
 
 

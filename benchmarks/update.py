@@ -6,8 +6,8 @@ python -m benchmarks.update [--budget auto|N] [--seed N]
 import click
 import numpy as np
 
-from benchmarks.builders import print_table
 from benchmarks.datasets import load
+from benchmarks.tables import print_table
 from knc_dask import KNCClassifier
 
 
