@@ -32,7 +32,7 @@ class Rule:
     def __post_init__(self) -> None:
         _check_choice("rule", self.name, RULES)
         _check_choice("weighting", self.weighting, WEIGHTINGS)
-        _check_whole("k", self.k, 0 if self.name == "potential" else 1)
+        check_whole("k", self.k, 0 if self.name == "potential" else 1)
         # Rules that ignore k and the weighting must compare equal whatever those are.
         single = self.name in ("center", "nearest")
         object.__setattr__(self, "k", 1 if single else int(self.k))
@@ -69,8 +69,7 @@ class TableSettings:
     def __post_init__(self) -> None:
         _check_choice("missing", self.missing, MISSING)
         for name in ("features", "exclude"):
-            value = getattr(self, name)
-            object.__setattr__(self, name, (value,) if isinstance(value, str) else tuple(value))
+            object.__setattr__(self, name, as_tuple(getattr(self, name)))
 
 
 @dataclass(frozen=True)
@@ -97,19 +96,19 @@ class FitSettings:
         _check_choice("scale", self.scale, SCALES)
         _check_choice("rule", self.rule, ("auto", *RULES))
         Rule("vote" if self.rule == "auto" else self.rule, self.k, self.weighting)
-        _check_whole("seed", self.seed, 0)
+        check_whole("seed", self.seed, 0)
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():
-                if not (isinstance(weight, Real) and 0 < float(weight) < math.inf):
+                if not 0 < _number(weight) < math.inf:
                     raise UserError(f"The weight of class {label!r} is {weight}; it must be > 0.")
         elif self.class_weight not in (None, "balanced"):
             raise UserError(
                 f"class_weight is {self.class_weight!r}; give 'balanced' or a weight per label."
             )
-        if self.proportion is not None and not 0 < self.proportion <= 1:
-            raise UserError(f"proportion is {self.proportion}; it must be above 0 and at most 1.")
-        if not self.min_size > 0:
-            raise UserError(f"min_size is {self.min_size}; give rows, or a share between 0 and 1.")
+        if self.proportion is not None and not 0 < _number(self.proportion) <= 1:
+            raise UserError(f"proportion is {self.proportion!r}; give a share above 0, at most 1.")
+        if not 0 < _number(self.min_size) < math.inf:
+            raise UserError(f"min_size is {self.min_size!r}; give rows, or a share below 1.")
 
 
 @dataclass(frozen=True)
@@ -126,8 +125,7 @@ class ScoreSettings:
     incremental: bool = False  # add the predictions for files that the output lacks
 
     def __post_init__(self) -> None:
-        keep = (self.keep,) if isinstance(self.keep, str) else tuple(self.keep)
-        object.__setattr__(self, "keep", keep)
+        object.__setattr__(self, "keep", as_tuple(self.keep))
         if self.overwrite and self.incremental:
             raise UserError(
                 "overwrite replaces the output and incremental adds to it. Give one or the other."
@@ -145,7 +143,7 @@ class ClusterSettings:
 
     def __post_init__(self) -> None:
         if self.workers is not None:
-            _check_whole("workers", self.workers, 1)
+            check_whole("workers", self.workers, 1)
         if self.scheduler and (self.workers or self.memory_limit):
             raise UserError(
                 "workers and memory-limit size a local cluster, so they cannot go with a "
@@ -165,19 +163,18 @@ class PublishSettings:
     keep_versions: int | None = None  # None keeps them all
 
     def __post_init__(self) -> None:
-        if not (isinstance(self.holdout, Real) and 0 < self.holdout <= 0.25):
+        if not 0 < _number(self.holdout) <= 0.25:
             raise UserError(f"holdout is {self.holdout!r}; give a share above 0, at most 0.25.")
-        if not (isinstance(self.max_drop, Real) and 0 <= self.max_drop <= 100):
-            raise UserError(f"max_drop is {self.max_drop!r}; give percentage points, 0 to 100.")
+        check_points("max_drop", self.max_drop)
         if self.keep_versions is not None:
-            _check_whole("keep_versions", self.keep_versions, 1)
+            check_whole("keep_versions", self.keep_versions, 1)
 
 
 def _parse_budget(budget: Any) -> Budget:
     """An int, a float share, "auto" or a dict, from those or from text such as "600" or "1%"."""
     if isinstance(budget, Mapping):
         for label, cliques in budget.items():
-            _check_whole(f"The budget of class {label!r}", cliques, 1)
+            check_whole(f"The budget of class {label!r}", cliques, 1)
         return {label: int(cliques) for label, cliques in budget.items()}
     value = budget
     if isinstance(budget, str):
@@ -193,7 +190,7 @@ def _parse_budget(budget: Any) -> Budget:
         if int(value) > MAX_CLIQUES:
             raise UserError(f"The budget is {int(value):,} cliques; the limit is {MAX_CLIQUES:,}.")
         return int(value)
-    if isinstance(value, Real) and 0 < float(value) < 1:
+    if 0 < _number(value) < 1:
         return float(value)
     raise UserError(
         f"The budget is {budget!r}. Give a whole number of cliques (600), a share of the rows "
@@ -206,6 +203,21 @@ def _check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
         raise UserError(f"{name} is {value!r}; choose one of {', '.join(choices)}.")
 
 
-def _check_whole(name: str, value: Any, least: int) -> None:
+def check_whole(name: str, value: Any, least: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise UserError(f"{name} is {value!r}; it must be a whole number, at least {least}.")
+
+
+def check_points(name: str, value: Any) -> None:
+    if not 0 <= _number(value) <= 100:
+        raise UserError(f"{name} is {value!r}; give percentage points, 0 to 100.")
+
+
+def as_tuple(values: Any) -> tuple[Any, ...]:
+    """The values of an option that can be repeated. A lone one need not be in a list."""
+    return (values,) if isinstance(values, str | Real | Mapping) else tuple(values)
+
+
+def _number(value: Any) -> float:
+    """NaN, which is in no range, for anything but a number."""
+    return float(value) if isinstance(value, Real) else math.nan

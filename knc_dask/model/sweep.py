@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from knc_dask.model.errors import UserError
-from knc_dask.model.settings import Budget, FitSettings, Rule, _check_whole
+from knc_dask.model.settings import Budget, FitSettings, Rule, as_tuple, check_points, check_whole
 
 
 @dataclass(frozen=True)
@@ -20,19 +20,18 @@ class SweepSettings:
     tolerance: float = 0.5  # percentage points below the baseline that are still acceptable
 
     def __post_init__(self) -> None:
-        budgets = [FitSettings(budget=budget).budget for budget in self.budgets]
-        builders = [FitSettings(builder=builder).builder for builder in self.builders]
-        rules = [FitSettings(rule=rule).rule for rule in self.rules]
+        budgets = [FitSettings(budget=budget).budget for budget in as_tuple(self.budgets)]
+        builders = [FitSettings(builder=builder).builder for builder in as_tuple(self.builders)]
+        rules = [FitSettings(rule=rule).rule for rule in as_tuple(self.rules)]
         if not (builders and rules):
             raise UserError("A sweep needs at least one builder and one rule.")
         for name, values in (("budgets", budgets), ("builders", builders), ("rules", rules)):
             once = tuple(value for i, value in enumerate(values) if value not in values[:i])
             object.__setattr__(self, name, once)
         if self.trials is not None:
-            _check_whole("trials", self.trials, 1)
-        _check_whole("folds", self.folds, 2)
-        if not 0 <= self.tolerance <= 100:
-            raise UserError(f"tolerance is {self.tolerance}; give percentage points, 0 to 100.")
+            check_whole("trials", self.trials, 1)
+        check_whole("folds", self.folds, 2)
+        check_points("tolerance", self.tolerance)
 
     def recipes(self, fit: FitSettings) -> list[FitSettings]:
         """`fit` with each builder. A lone rule is fitted for; several share one fit."""

@@ -119,3 +119,17 @@ def test_a_large_test_table_is_sampled_and_the_result_says_so(tmp_path, monkeypa
 def test_bad_settings_are_refused(options):
     with pytest.raises(UserError):
         SweepSettings(**options)
+
+
+def test_a_lone_value_is_not_read_letter_by_letter():
+    assert SweepSettings("25", "merge", "vote") == SweepSettings([25], ["merge"], ["vote"])
+    assert SweepSettings(25).budgets == (25,)
+
+
+@pytest.mark.parametrize(
+    ("settings", "name"),
+    [(FitSettings, "proportion"), (FitSettings, "min_size"), (SweepSettings, "tolerance")],
+)
+def test_text_in_place_of_a_number_is_named(settings, name):
+    with pytest.raises(UserError, match=f"{name} is '1%'"):
+        settings(**{name: "1%"})
