@@ -11,6 +11,7 @@ import re
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from itertools import takewhile
 from typing import Any
 
 from knc_dask.io.folders import names_in, read_file, remove, writable, write_file
@@ -23,6 +24,7 @@ from knc_dask.io.model_format import (
     encode_group,
     encode_model,
 )
+from knc_dask.io.sources.formats import CATALOG_SCHEME
 from knc_dask.io.storage import Url, absolute_url, locate, overlaps
 from knc_dask.io.workspace import WORK_PREFIX
 from knc_dask.model.errors import UserError
@@ -48,7 +50,7 @@ class Version:
 def check_destination(url: Url, data_url: Url | None = None) -> None:
     """Refuse to put a model in the input, on a file, or in a folder of other files."""
     url = absolute_url(url)
-    if data_url is not None and overlaps(url, data_url):
+    if data_url and not str(data_url).startswith(CATALOG_SCHEME) and overlaps(url, data_url):
         raise UserError(f"The model's place, {url}, overlaps the input. Choose another folder.")
     fs, path = locate(url)
     if fs.isfile(path):
@@ -172,18 +174,19 @@ def reject(url: Url, version: str, reason: str) -> None:
 def rollback(url: Url, to: str | None = None) -> str:
     """Make `to` current, or else the newest accepted version before the current one.
 
-    The version that is stepped back from counts as rejected from then on.
+    The version that is stepped back from counts as rejected from then on. If none is current, as
+    when the pointer is damaged, the newest accepted version is taken.
     """
     versions = list_versions(url)
-    names = [entry.version for entry in versions]
+    if not versions:
+        raise no_model(url)
     if to is None:
-        current = resolve_version(url)
-        older = versions[: names.index(current)] if current in names else versions
+        older = takewhile(lambda entry: not entry.current, versions)
         accepted = [entry.version for entry in older if entry.rejected is None]
         if not accepted:
             raise UserError(
-                f"The model at {absolute_url(url)} has no accepted version before {current}. "
-                "Name one with --to; knc versions lists them."
+                f"The model at {absolute_url(url)} has no accepted version before the current "
+                "one. Name one with --to; knc versions lists them."
             )
         to = accepted[-1]
     to = promote(url, to)

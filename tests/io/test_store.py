@@ -84,6 +84,16 @@ def test_rollback_mends_a_damaged_model(damaged, tmp_path):
     assert label_of(tmp_path) == "good"
 
 
+@pytest.mark.parametrize("is_lost", [False, True])
+def test_plain_rollback_mends_the_pointer_with_the_newest_accepted_version(is_lost, tmp_path):
+    write_model(named("old"), tmp_path)
+    newest = write_model(named("new"), tmp_path)
+    write_model(named("worse"), tmp_path, promote=False)
+    pointer = tmp_path / "zarr.json"
+    pointer.unlink() if is_lost else pointer.write_text("{")
+    assert rollback(tmp_path) == current_version(tmp_path) == newest
+
+
 @pytest.mark.parametrize("moment", ["radii/zarr.json", "model/zarr.json"])
 def test_retention_spares_a_version_being_written(moment, tmp_path, monkeypatch):
     url, interrupted = str(tmp_path / "model"), []
@@ -173,6 +183,7 @@ def test_input_is_refused(tmp_path):
         with pytest.raises(UserError, match="overlaps the input"):
             check_destination(tmp_path / place, tmp_path / "data")
     check_destination(tmp_path / "data-model", tmp_path / "data")
+    check_destination(tmp_path / "model", "iceberg://catalog/space.table")
 
 
 def test_mistyped_path_creates_nothing(url):
