@@ -5,6 +5,7 @@ import os
 import re
 import time
 import uuid
+from itertools import chain
 from types import TracebackType
 from typing import Any, TypeVar
 
@@ -42,13 +43,13 @@ class Workspace:
     def __enter__(self) -> "Workspace":
         self._new_folders = absent_folders(self._home)
         earlier = [name for name in self._folders() if name.startswith(WORK_PREFIX + self._job)]
-        fresh = f"{WORK_PREFIX}{self._job}-{int(time.time())}-{uuid.uuid4().hex[:8]}"
         with writable(self._home):
-            for name in [*earlier, fresh]:
+            # Even a new name can be lost, to a rival that has just seen its lease file.
+            for name in chain(earlier, iter(self._new_name, None)):
                 self._lease = Lease(self._home, name)
                 if self._lease.acquire():
                     break
-        self._name, self.url, self.resumed = name, f"{self._home}/{name}", name != fresh
+        self._name, self.url, self.resumed = name, f"{self._home}/{name}", name in earlier
         if is_local(locate(self.url)[0]):
             os.makedirs(self.url, exist_ok=True)
         self._remove_unheld(created_before=time.time() - ABANDONED_SECONDS)
@@ -73,6 +74,9 @@ class Workspace:
     def load(self, name: str, cls: type[T]) -> T | None:
         """The checkpoint, or None if it is absent or damaged and the work must be done again."""
         return load_checkpoint(f"{self.url}/{name}.npz", cls)
+
+    def _new_name(self) -> str:
+        return f"{WORK_PREFIX}{self._job}-{int(time.time())}-{uuid.uuid4().hex[:8]}"
 
     def _folders(self) -> list[str]:
         return sorted(filter(_NAME.fullmatch, {*names_in(self._home), *leased_names(self._home)}))

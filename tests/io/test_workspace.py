@@ -126,3 +126,20 @@ def test_place_that_cannot_be_written_is_a_users_mistake(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(UserError, match="Cannot write to"), Workspace(tmp_path / "file/a", "job"):
         pass
+
+
+def test_a_run_that_loses_its_new_folder_to_a_rival_takes_another(tmp_path, monkeypatch):
+    acquire, rivals = lease.Lease.acquire, []
+
+    def rival_first(self):
+        monkeypatch.undo()
+        name = self._prefix.removeprefix(lease.LEASE_PREFIX).removesuffix(".")
+        rivals.append((name, lease.Lease(str(tmp_path), name)))
+        assert rivals[0][1].acquire()
+        return acquire(self)
+
+    monkeypatch.setattr(lease.Lease, "acquire", rival_first)
+    with Workspace(tmp_path, "job") as work:
+        assert not work.url.endswith(rivals[0][0])
+        assert not work.resumed
+    rivals[0][1].release()
