@@ -8,6 +8,7 @@ from knc_dask.io.folders import names_in, write_file
 from knc_dask.io.sources import open_source
 from knc_dask.io.sources.formats import CATALOG_SCHEME
 from knc_dask.io.storage import absolute_url, locate, overlaps
+from knc_dask.io.workspace import Workspace
 from knc_dask.model.errors import UserError
 from knc_dask.model.settings import ClusterSettings, FitSettings, TableSettings
 from knc_dask.model.sweep import Estimate, Result, Sweep, SweepSettings
@@ -171,3 +172,5 @@ def _check_out(out: str, inputs: list[str], overwrite: bool) -> None:
     check_page_destination(f"{absolute_url(out)}/{REPORT}")
     if present and not overwrite:
         raise UserError(f"{out} already holds {min(present)}. Name another, or add --overwrite.")
+    with Workspace(out, RESULTS):  # fails if nothing can be written there, and leaves no trace
+        pass

@@ -61,6 +61,7 @@ def test_inspect_shows_the_current_version_or_another():
         ("export model --out model/cliques --overwrite", "overlaps"),
         ("export model --out rows.parquet --overwrite", "is a file"),
         ("sweep rows.parquet --label label --out rows.parquet", "is a file"),
+        ("sweep rows.parquet --label label --out model/zarr.json/out", "Cannot write to"),
         ("sweep rows.parquet --label label --out out --test rows.parquet --budget 2", "4 classes"),
     ],
 )
