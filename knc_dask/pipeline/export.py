@@ -15,6 +15,7 @@ from knc_dask.io.storage import Url, absolute_url
 from knc_dask.io.store import read_model
 from knc_dask.model.model import Model
 from knc_dask.model.settings import ScoreSettings
+from knc_dask.pipeline.score_piece import claim_name
 from knc_dask.search.scale import invert_scaling
 
 
@@ -44,10 +45,7 @@ def clique_table(model: Model, flat: bool = False) -> pa.Table:
     taken = {VERSION_COLUMN}
 
     def add(name: str, values: pa.Array | np.ndarray) -> None:
-        while name.lower() in taken:  # Delta, SQL engines and some disks ignore case
-            name += "_"
-        taken.add(name.lower())
-        columns[name] = values
+        columns[claim_name(name, taken, suffix="_")] = values
 
     ends = np.cumsum([column.width for column in model.schema.columns])
     blocks = np.split(invert_scaling(model.scaling, cliques.centers), ends[:-1], axis=1)

@@ -85,20 +85,23 @@ def plan_output(
         VERSION_COLUMN: pa.dictionary(pa.int32(), pa.string()),
     }
     taken = set(own)
-
-    def unused(name: str, prefix: str = "", suffix: str = "") -> str:
-        while name.lower() in taken:  # Delta, SQL engines and some disks ignore case
-            name = prefix + name + suffix
-        taken.add(name.lower())
-        return name
-
     for label in model.classes.to_pylist() if options.proba else ():
-        own[unused(f"proba_{label}", suffix="_")] = pa.float64()
+        own[claim_name(f"proba_{label}", taken, suffix="_")] = pa.float64()
     asked, id_names = find_columns(source, options.keep), {n.lower() for n in model.schema.ids}
     ids = [name for name in source.schema.names if name.lower() in id_names and name not in asked]
     kept = list(dict.fromkeys([*ids, *asked]))
-    carried = {unused(name, prefix="input_"): source.schema.field(name).type for name in kept}
+    carried = {
+        claim_name(name, taken, prefix="input_"): source.schema.field(name).type for name in kept
+    }
     return kept, pa.schema({**carried, **own})
+
+
+def claim_name(name: str, taken: set[str], prefix: str = "", suffix: str = "") -> str:
+    """`name`, extended until it is not in `taken`, and then added there in lower case."""
+    while name.lower() in taken:  # Delta, SQL engines and some disks ignore case
+        name = prefix + name + suffix
+    taken.add(name.lower())
+    return name
 
 
 def score_piece(piece: Piece, index: int, recipe: Recipe) -> Scored:
