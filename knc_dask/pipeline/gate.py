@@ -6,6 +6,7 @@
 import math
 import shlex
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
@@ -83,14 +84,16 @@ class Verdict:
         ]
 
 
-def open_validation(url: str | None, training: Source, table: TableSettings) -> Source | None:
+def open_validation(
+    url: str | None, training_files: Iterable[str], table: TableSettings
+) -> Source | None:
     """The table to gate on, if there is one."""
     if url is None:
         return None
     # The row filter and the snapshot pick training rows, and mean nothing for another table.
     source = open_source(url, TableSettings(table.label, encoding=table.encoding))
     find_columns(source, [str(table.label)])
-    if shared := source.files.keys() & training.files.keys():
+    if shared := source.files.keys() & training_files:
         raise UserError(
             f"{min(shared)} is in both the training and the validation table. "
             "Validate on rows that no version is trained on."
@@ -159,10 +162,10 @@ def judge(found: Comparison, usual: Accuracy | None, seen: bool, max_drop: float
 
 
 def usual_accuracy(model: Model) -> Accuracy | None:
-    """The accuracy on held-out rows that a model recorded when it was fitted, not updated."""
+    """The accuracy on held-out rows of the fit that made a model, or that it was updated from."""
     figures = model.provenance.get("figures", {})
     if figures.get("held_out_accuracy") is None:
-        inherited = model.provenance.get("usual")  # an update replaces the figures
+        inherited = model.provenance.get("usual")
         return inherited and Accuracy(**inherited)
     return Accuracy(figures["held_out_accuracy"], figures["held_out_rows"])
 

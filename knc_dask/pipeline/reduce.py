@@ -3,9 +3,9 @@
 import hashlib
 import json
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -34,6 +34,8 @@ from knc_dask.pipeline.reduce_summary import ReduceSummary
 from knc_dask.pipeline.runner import Progress, no_progress
 
 RunStage = Callable[[str, Callable[[], None]], None]  # given a stage's name and its work
+
+_LEAST_GATE_ROWS = 20  # of added files; on fewer, almost any model would pass
 
 
 def reduce_table(
@@ -105,7 +107,7 @@ class _Reduction:
     def plan(self) -> None:
         publish = self.publish
         self._source = plan_reduction(self.data, self.url, self.table)
-        self._validation = open_validation(publish.validation, self._source, self.table)
+        self._validation = open_validation(publish.validation, self._source.files, self.table)
         inputs = [self._source.files, self._validation and self._validation.files]
         recipe = [VERSION, as_json(self.table), as_json(self.settings)]
         gate = [publish.gate, publish.holdout, publish.max_drop]
@@ -153,14 +155,15 @@ class _Reduction:
             args = self._validation, self.table, self.publish, fit.runner
             self.verdict = validate(self.model, current, *args)
             return
-        rows, seen = self._gate_rows(current)
-        found = compare(self.model, current, rows, self.model.schema.label, fit.runner)
-        self.verdict = judge(found, usual_accuracy(current), seen, self.publish.max_drop / 100)
+        usual, max_drop = usual_accuracy(current), self.publish.max_drop / 100
+        for rows, seen in self._gate_rows(current):
+            found = compare(self.model, current, rows, self.model.schema.label, fit.runner)
+            self.verdict = judge(found, usual, seen, max_drop)
+            if found.rows >= _LEAST_GATE_ROWS:
+                break
 
     def store(self) -> None:
         facts: dict[str, Any] = {"fingerprint": self._fingerprint}
-        if usual := usual_accuracy(self.model):
-            facts["usual"] = asdict(usual)
         if self._holdout:
             facts["holdout"] = self._holdout.record()
         model = replace(self.model, provenance=self.model.provenance | facts)
@@ -193,15 +196,16 @@ class _Reduction:
                     return None
         return None
 
-    def _gate_rows(self, current: Model) -> tuple[Source, bool]:
-        """Held-out rows, which the new model has not seen, and whether the current one may have."""
+    def _gate_rows(self, current: Model) -> Iterator[tuple[Source, bool]]:
+        """Held-out rows, fairest first, and whether the current model may have seen them."""
         assert self._holdout
         before = current.provenance
         record = None if "updated_from" in before else before.get("holdout")
         if shared := self._holdout.shared_with(record):
-            return shared.split(self._source, held=True), False
+            yield shared.split(self._source, held=True), False
+            return
         old_files = before.get("files", {})
         if old_files and old_files.items() < self._source.files.items():  # files were only added
             added = open_source(self.data, self.table, skip_files=old_files)
-            return self._holdout.split(added, held=True), False
-        return self._holdout.split(self._source, held=True), True
+            yield self._holdout.split(added, held=True), False
+        yield self._holdout.split(self._source, held=True), True

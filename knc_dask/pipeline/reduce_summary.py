@@ -1,4 +1,4 @@
-"""What became of a reduction."""
+"""What became of a run that makes a model's next version."""
 
 from dataclasses import dataclass, field
 
@@ -7,14 +7,13 @@ from knc_dask.pipeline.gate import Verdict
 
 
 @dataclass(frozen=True)
-class ReduceSummary:
-    """The outcome of one run."""
+class Outcome:
+    """What a reduction and an update both end in."""
 
     url: str
-    model: Model = field(repr=False)  # the new version, or the one that made a fit needless
+    model: Model = field(repr=False)  # the new version, or the one that made the run needless
     verdict: Verdict | None  # None if nothing had changed
     pruned: list[str] = field(default_factory=list)  # the old versions deleted
-    timings: dict[str, float] = field(default_factory=dict)  # seconds per stage
 
     @property
     def status(self) -> str:
@@ -29,6 +28,20 @@ class ReduceSummary:
     @property
     def version(self) -> str:
         return str(self.model.version)
+
+    def _storage_lines(self, verdict: Verdict) -> list[str]:
+        lines = [f"Stored as version {self.version} of {self.url}."]
+        lines += verdict.lines(self.url, self.version)
+        if self.pruned:
+            lines.append(f"Old versions deleted: {', '.join(self.pruned)}.")
+        return lines
+
+
+@dataclass(frozen=True)
+class ReduceSummary(Outcome):
+    """What a reduction did."""
+
+    timings: dict[str, float] = field(default_factory=dict)  # seconds per stage
 
     @property
     def rows(self) -> int:
@@ -62,8 +75,4 @@ class ReduceSummary:
                 f"{figures['held_out_rows']:,} rows."
             )
         lines.append(f"Rule: {model.rule.name}. Scaling: {model.scaling.kind}.")
-        lines.append(f"Stored as version {self.version} of {self.url}.")
-        lines += self.verdict.lines(self.url, self.version)
-        if self.pruned:
-            lines.append(f"Old versions deleted: {', '.join(self.pruned)}.")
-        return lines
+        return lines + self._storage_lines(self.verdict)

@@ -20,6 +20,7 @@ from knc_dask.model.settings import FitSettings, Rule, TableSettings
 from knc_dask.model.version import VERSION
 from knc_dask.pipeline.build import build_shards, merge_classes
 from knc_dask.pipeline.fit import as_json, recorded_settings
+from knc_dask.pipeline.gate import usual_accuracy
 from knc_dask.pipeline.partition import Training
 from knc_dask.pipeline.resume import resume
 from knc_dask.pipeline.runner import Runner
@@ -204,6 +205,9 @@ class _Update:
                 "refinement": self.refinement,
             },
         }
+        # For the gate. With more classes to tell apart, the fit's accuracy is no longer the bar.
+        if (usual := usual_accuracy(self.model)) and len(self.classes) == len(self.model.classes):
+            provenance["usual"] = asdict(usual)
         # With one class there was no rule to choose, and geometric radii classify badly.
         unchosen = self.settings.rule == "auto" and len(self.model.classes) == 1
         geometric = not (self.refinement or self._equal_radii())

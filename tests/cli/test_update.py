@@ -1,13 +1,16 @@
 """`knc update`: each file counts once."""
 
+import deltalake
 import numpy as np
 import pandas as pd
+import pyarrow.parquet as pq
 import pytest
 from click.testing import CliRunner
 
 from knc_dask.cli.app import main
 from knc_dask.io.store import list_versions, read_model
 from knc_dask.pipeline import update_table
+from tests.io.sources.tables import iceberg_table
 
 
 def knc(*args, code=0):
@@ -71,6 +74,50 @@ def test_a_changed_file_is_refused_unless_reread():
     for _ in range(2):
         knc("update", "data", "--model", "m", "--reread")
         assert rows() == {"b": 40, "c": 30}
+
+
+def test_rows_that_a_lake_table_has_rewritten_are_not_counted_twice():
+    def append():
+        deltalake.write_deltalake("lake", pd.read_parquet("data/1.parquet"), mode="append")
+
+    append()
+    knc("fit", "lake", "--label=kind", "--exclude=day", "--model=m", "--no-refine")
+    append()
+    knc("update", "lake", "--model", "m")
+    deltalake.DeltaTable("lake").optimize.compact()
+    assert "no longer uses" in knc("update", "lake", "--model", "m", code=2)
+    assert rows() == {"b": 60, "c": 60}
+    knc("update", "lake", "--model", "m", "--reread")
+    append()
+    knc("update", "lake", "--model", "m")
+    assert rows() == {"b": 150, "c": 150}
+
+
+def test_a_table_named_by_its_catalog_is_fitted_and_followed(tmp_path, monkeypatch):
+    uri, new = f"sqlite:///{tmp_path}/catalog.db", pq.read_table("data/1.parquet")
+    table = iceberg_table(tmp_path, new.schema, uri=uri)
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG.config", {"catalog": {"main": {"uri": uri}}})
+    args = "iceberg://main/lake.t", "--model=m"
+    table.append(new)
+    knc("fit", *args, "--label=kind", "--exclude=day", "--no-refine")
+    table.append(new)
+    knc("update", *args)
+    table.delete("day = 0")
+    assert "no longer uses" in knc("update", *args, code=2)
+    assert rows() == {"b": 60, "c": 60}
+
+
+def test_the_fits_own_rows_cannot_validate_an_update():
+    fit()
+    write("new.csv", ["b"], 10)
+    message = knc("update", "new.csv", "--model", "m", "--validation", "data", code=2)
+    assert "both the training and the validation" in message
+
+
+def test_deleted_versions_are_named():
+    fit()
+    write("new.csv", ["b"], 10)
+    assert "deleted: v0001" in knc("update", "new.csv", "--model", "m", "--keep-versions", "1")
 
 
 def test_each_filter_counts_once():

@@ -9,6 +9,7 @@ from knc_dask.io import store
 from knc_dask.model.settings import ClusterSettings, FitSettings, TableSettings
 from knc_dask.pipeline import fit
 from knc_dask.pipeline.reduce import reduce_table
+from knc_dask.pipeline.update_table import update_table
 from tests.operations import QUICK, QUICK_FLAGS, assert_same_cliques, blobs, reduce, write_blobs
 from tests.pipeline.scoring import write_table
 
@@ -83,6 +84,23 @@ def test_gate_after_a_fit_on_all_rows_uses_the_added_files_or_says_that_it_canno
     assert second.status == "promoted"
     assert "trained on" not in second.reason
     assert compared == pytest.approx(50, abs=25)
+
+
+def test_gate_is_not_blinded_by_an_added_file_of_a_few_rows(data, model):
+    reduce(data, model)
+    write_blobs(data / "1.parquet", 6, seed=1)
+    assert reduce(data, model, fit=POOR, gate=None).status == "rejected"
+
+
+def test_gate_still_notices_scrambled_labels_after_updates(data, model):
+    reduce(data, model)
+    for seed in (1, 2):
+        write_blobs(data / f"{seed}.parquet", 60, seed=seed)
+        update_table(str(data), str(model), TableSettings(), ClusterSettings())
+    table = blobs(3000)
+    shuffled = np.random.default_rng(0).permutation(table["label"].to_pylist())
+    write_table(table.set_column(3, "label", pa.array(shuffled)), data / "0.parquet")
+    assert "may be damaged" in reduce(data, model, gate=True).reason
 
 
 def test_validation_table_catches_swapped_labels_and_costs_no_training_rows(data, model, tmp_path):
