@@ -160,7 +160,8 @@ def plan(request: Request) -> Plan:
 
     label = request.table.label and find_name(request.table.label, list(sample))
     exact = [name for name in sample if name == label or is_id_name(name)]
-    columns, notes = survey({n: c for n, c in sample.items() if n not in exact}, whole)
+    others = {name: cells for name, cells in sample.items() if name not in exact}
+    columns, notes = survey(others, whole, dialect.delimiter)
     columns |= {name: Column(exact_kind(sample[name])) for name in exact}
     if label and not whole and columns[label] != _TEXT:
         if sum(part.n_bytes for part in untyped) > _LABEL_CHECK_BYTES:

@@ -11,7 +11,11 @@ from knc_dask.model.errors import UserError
 
 Cells: TypeAlias = pa.ChunkedArray
 
-MARKERS = ("na", "n/a", "#n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", ".")
+_SPREADSHEET_MARKERS = ("#n/a", "#nv", "#n/d", "#n/b", "#i/t")  # #N/A in Excel's languages
+MARKERS = (
+    *("na", "n/a", "<na>", "nan", "null", "none", "\\n", "?", "-", "--", "."),
+    *_SPREADSHEET_MARKERS,
+)
 _GAP = "[ '\u2019\u00a0\u202f]"  # that may stand between thousands
 _PLAIN = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 _GROUPED = rf"^[+-]?[1-9]\d{{0,2}}((,\d{{3}})+|({_GAP}\d{{3}})+)(\.\d*)?$"
@@ -64,8 +68,8 @@ class Column:
         if self.decimal == "?":
             require(
                 pc.invert(_matches(cells, _EITHER)),
-                "which may have a decimal mark or a thousands separator. Write the column with "
-                "a decimal point and no separators.",
+                "which may have a decimal mark or a thousands separator. Save the column "
+                "without thousands separators, and with more or fewer than three decimals.",
             )
         cells = _spelt_plainly(cells, self.decimal)
         if self.kind == "float":
@@ -91,7 +95,9 @@ def exact_kind(written: Cells) -> str:
     return "boolean" if len(cells) and _all(cells, "^(true|false)$") else "text"
 
 
-def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], list[str]]:
+def survey(
+    sample: dict[str, Cells], whole: bool, delimiter: str
+) -> tuple[dict[str, Column], list[str]]:
     """Decide each column from a sample of its text, and say what was decided.
 
     Unless the sample is the `whole` table, whole numbers are read as floats, so that a later
@@ -108,8 +114,11 @@ def survey(sample: dict[str, Cells], whole: bool) -> tuple[dict[str, Column], li
     columns = {}
     for name, cells in values.items():
         shown = marks.get(name) or in_file
-        if name in marks and not shown:  # 1.234 alone is a fraction; 1,234 alone could be either
-            shown = {".", ","} if _any(numbers[name], ",") else {"."}
+        if name in marks and not shown:
+            # 1,234 alone could be either. So could 1.234 between semicolons, which spreadsheets
+            # write where the decimal mark is a comma; elsewhere it is a fraction.
+            doubtful = "[.,]" if delimiter == ";" else ","
+            shown = {".", ","} if _any(numbers[name], doubtful) else {"."}
         decimal = min(shown) if len(shown) == 1 else "?"
         if len(cells) and _all(cells, "(?i)^(true|false)$"):
             columns[name] = Column("boolean")

@@ -35,6 +35,7 @@ UNTIDY = {
     "trailing separators": CLEAN.replace("\n", ",\n"),
     "trailing separators below the header": CLEAN.replace("\n", ",\n").replace(",\n", "\n", 1),
     "marker": CLEAN.replace(",,", ", n/a ,"),
+    "a German spreadsheet's marker": COMMAS.replace(";;", ";#NV;"),
     "negatives in brackets": CLEAN.replace("-2.5", "(2.5)"),
     "trailing minus": COMMAS.replace("-2,5", "2,5-"),
     "currency": COMMAS.replace("1200,25", "1.200,25 €").replace("3,5", "3,5 €"),
@@ -106,6 +107,14 @@ def test_columns_of_a_table_as_people_keep_it(path):
     assert "'?', 'NA' means missing" in source.notes[-1]
 
 
+@pytest.mark.parametrize(
+    ("text", "value"),
+    [("x,y\n3.750,1\n", 3.75), ("x;y\n3.750;0.5\n", 3.75), ("x;y\n3.750;0,5\n", 3750)],
+)
+def test_the_rest_of_the_file_tells_what_a_point_means(path, text, value):
+    assert read(put(path, text))["x"] == [value]
+
+
 def test_numbered_columns_are_a_header(path):
     assert read(put(path, "0,1,2\n5,3,1\n")) == {"0": [5], "1": [3], "2": [1]}
     assert list(read(put(path, "400,500,600\n5,3,1\n"))) == ["400", "500", "600"]
@@ -126,6 +135,7 @@ def test_a_header_alone_is_an_empty_table(path):
         ("5,1;3,5;a\n4,9;3,0;b\n", "seems to have no header"),
         ("x,x,label\n1,2,a\n", "two columns called 'x'"),
         ("x;label\n1,234;a\n5;b\n", "'x' in row 1 of .* '1,234', which may have a decimal mark"),
+        ("x;label\n950;a\n3.750;b\n", "'x' in row 2 of .* '3.750', which may have a decimal mark"),
         (CLEAN + "1,2,a,extra\n", "has 4 cell.*1,2,a,extra"),
         (CLEAN + '1,2,"open\n3,4,b\n', 'never closed: "open'),
     ],
