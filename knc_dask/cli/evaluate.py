@@ -54,7 +54,8 @@ def evaluate(
         check_page_destination(html)
     model = read_model(url, version)
     chosen = choose_rule(model.rule, rule, k, weighting)
-    table = replace(table, label=label or model.schema.label)
+    features = [column.name for column in model.schema.columns if model.schema.named]
+    table = replace(table, label=label or model.schema.label, features=features)
     source = open_source(data, table)
     with (
         progress_bars() as progress,

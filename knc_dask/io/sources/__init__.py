@@ -21,7 +21,8 @@ def open_source(url: Url, table: TableSettings, skip_files: Collection[str] = ()
     if they, or the row filter, leave nothing. Only metadata is read, and a sample of a CSV.
     """
     where = parse_where(table.where) if table.where else None
-    found = find_table(url)
+    # Unless features are named, the `run=3` of a path must not become one.
+    found = find_table(url, enclosing=bool(table.features))
     if table.snapshot is not None and not found.format.snapshots:
         raise UserError(
             f"A snapshot was given, but {found.url} is {found.format.title}. "

@@ -8,7 +8,7 @@ from typing import Any
 import fsspec
 
 from knc_dask.io.sources.files import DataFile, natural_key, reading
-from knc_dask.io.sources.hive import with_partitions
+from knc_dask.io.sources.hive import enclosing_partitions, with_partitions
 from knc_dask.io.storage import Url, absolute_url, check_no_credentials, is_local, locate, redact
 from knc_dask.model.errors import UserError
 
@@ -52,6 +52,7 @@ FORMATS = (
     ICEBERG,
 )
 _LOOSE_TEXT = rf".*\.(txt|tab|dat|data|psv|part){_PACKED}"  # CSV, if there is nothing else
+_WORKBOOK = r".*\.(xls[xmb]?|ods|numbers)"
 _REMEDY = "knc reads Parquet, CSV, TSV, .npy, .npz, Zarr, Delta and Iceberg."
 
 
@@ -63,8 +64,11 @@ class Found:
     notes: tuple[str, ...] = ()
 
 
-def find_table(url: Url) -> Found:
-    """List a URL and tell its format. Nothing is created, and a wrong path is a `UserError`."""
+def find_table(url: Url, enclosing: bool = False) -> Found:
+    """List a URL and tell its format. Nothing is created, and a wrong path is a `UserError`.
+
+    With `enclosing`, a URL that is one partition of a table keeps the columns in its own path.
+    """
     check_no_credentials(url)
     if str(url).startswith(CATALOG_SCHEME):
         return Found(str(url), ICEBERG)
@@ -83,17 +87,19 @@ def find_table(url: Url) -> Found:
     entries = {
         name[len(root) :].lstrip("/"): listing[name] for name in sorted(listing, key=natural_key)
     }
+    folder = posixpath.dirname(path) if path in listing else root
+    above = enclosing_partitions(folder) if enclosing else ""
     if path in listing:
         file = DataFile.listed(fs, url, listing[path])
         if re.fullmatch(_ICEBERG_METADATA, posixpath.basename(path)):
             return Found(url, ICEBERG, (file,))
-        return _loose_files(url, {posixpath.basename(path): file})
+        return _loose_files(url, {above + posixpath.basename(path): file})
 
     for format in FORMATS:
         if format.marker and root == path and any(re.fullmatch(format.marker, e) for e in entries):
             return Found(url, format, tuple(DataFile.listed(fs, url, e) for e in entries.values()))
     _refuse_part_of_table(fs, url, root, list(entries))
-    visible = {name: DataFile.listed(fs, url, e) for name, e in entries.items() if _visible(name)}
+    visible = {above + n: DataFile.listed(fs, url, e) for n, e in entries.items() if _visible(n)}
     return _loose_files(url, visible)
 
 
@@ -162,9 +168,10 @@ def _loose_files(url: str, files: dict[str, DataFile]) -> Found:
         groups[CSV] = {name: others.pop(name) for name in text}
     if not groups:
         if others:
-            raise UserError(
-                f"Cannot tell the format of {next(iter(others.values())).name}. {_REMEDY}"
-            )
+            name = next(iter(others.values())).name
+            if re.fullmatch(_WORKBOOK, name, re.I):
+                raise UserError(f'{name} is a workbook. Save its sheet as "CSV UTF-8".')
+            raise UserError(f"Cannot tell the format of {name}. {_REMEDY}")
         raise UserError(f"{url} is empty: it holds no data.")
     if len(groups) > 1:
         examples = " and ".join(next(iter(group)) for group in groups.values())

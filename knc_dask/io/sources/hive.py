@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any
 from urllib.parse import unquote
 
@@ -29,6 +30,12 @@ def with_partitions(files: dict[str, DataFile]) -> tuple[DataFile, ...]:
         )
         for file, row in zip(files.values(), written, strict=True)
     )
+
+
+def enclosing_partitions(folder: str) -> str:
+    """The `column=value` folders that a path ends in, as a prefix for relative paths."""
+    names = takewhile(lambda name: "=" in name, reversed(folder.rstrip("/").split("/")))
+    return "".join(f"{name}/" for name in reversed(list(names)))
 
 
 def _parse(relative: str) -> dict[str, str]:

@@ -47,8 +47,18 @@ def test_any_fsspec_file_system(tmp_path):
     assert read(f"memory://{tmp_path.name}") == {"x": [1], "day": [3]}
 
 
+@pytest.mark.parametrize("part", ["", "/day=3", "/day=3/a.parquet", "/*/*.parquet"])
+def test_one_partition_keeps_the_columns_in_its_path_if_features_are_named(tmp_path, part):
+    folder = tmp_path / "run=1/sales/year=2024"
+    put_parquet(folder / "day=3/a.parquet", {"x": [1]})
+    assert read(f"{folder}{part}", features=["x"]) == {"x": [1], "year": [2024], "day": [3]}
+    assert "year" not in read(f"{folder}{part}")
+
+
 def test_what_is_not_one_table_is_refused(tmp_path):
-    with pytest.raises(UserError, match=r"Cannot tell the format of .*book\.xlsx"):
+    with pytest.raises(UserError, match=r"Cannot tell the format of .*rows\.avro"):
+        source_at(put(tmp_path / "rows.avro", b"Obj"))
+    with pytest.raises(UserError, match=r"book\.xlsx is a workbook.*CSV UTF-8"):
         source_at(put(tmp_path / "book.xlsx", b"PK"))
     with pytest.raises(UserError, match="is empty"):
         source_at(put(tmp_path / "empty.csv", b""))
