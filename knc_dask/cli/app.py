@@ -1,6 +1,7 @@
 """The `knc` command's entry point and exit codes."""
 
 import importlib
+import io
 import sys
 
 import click
@@ -39,6 +40,13 @@ class _Commands(click.Group):
         except BrokenPipeError:
             raise  # click ends quietly when a reader such as `head` has had enough
         except Exception as error:
+            if _is_denied(error):
+                click.echo(
+                    f"Error: The object store denied access: {str(error).rstrip('.')}. Check the "
+                    "credentials and the endpoint in the environment.",
+                    err=True,
+                )
+                sys.exit(2)
             # s3fs passes on botocore's errors, such as a lost connection, which are no OSErrors.
             from_s3 = "botocore" in type(error).__module__
             if not (from_s3 or isinstance(error, UserError | OSError)):
@@ -48,6 +56,13 @@ class _Commands(click.Group):
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(130)
+
+
+def _is_denied(error: Exception) -> bool:
+    """Whether keys are wrong or absent. Unlike the system's errors, s3fs's have no number."""
+    if isinstance(error, PermissionError):
+        return error.errno is None
+    return type(error).__name__ in ("NoCredentialsError", "PartialCredentialsError")
 
 
 def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None:
@@ -69,3 +84,5 @@ def _print_version(ctx: click.Context, _: click.Parameter, wanted: bool) -> None
 )
 def main() -> None:
     """Reduce labelled data to a few cliques, and classify new rows by them."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # labels may hold what its encoding cannot
+        sys.stdout.reconfigure(errors="backslashreplace")

@@ -117,7 +117,11 @@ cluster_options = bundle(
     click.option("--workers", type=int, help="Start a local cluster of this many processes."),
     click.option("--memory-limit", metavar="SIZE", help="For each local worker, as in 1GiB."),
     click.option("--scheduler", metavar="ADDRESS", help="Use a running Dask cluster."),
-    click.option("--scratch", metavar="URL", help="For working files. Default: inside the model."),
+    click.option(
+        "--scratch",
+        metavar="URL",
+        help="For the working files of fit, update and sweep. Default: with their output.",
+    ),
 )
 
 REJECTED = 3  # the exit code when a gate rejects a version
