@@ -49,7 +49,7 @@ def merge_classes(training: Training, plan: Plan, built: list[Future]) -> Clique
 
 
 def _build(rows: Rows, plan: Plan, class_counts: np.ndarray, settings: FitSettings) -> Cliques:
-    held_out, groups = plan.held_out(rows), []
+    held_out, as_given, groups = plan.held_out(rows), plan.scaling.is_identity, []
     starts = np.flatnonzero(np.diff(rows.codes, prepend=-1)).tolist()
     for start, end in zip(starts, [*starts[1:], len(rows)], strict=True):
         own, code = rows.take(slice(start, end)), int(rows.codes[start])
@@ -57,7 +57,7 @@ def _build(rows: Rows, plan: Plan, class_counts: np.ndarray, settings: FitSettin
         rng = np.random.default_rng([settings.seed, code, int(own.ranks[0])])
         if held_out[start:end].any():
             own = own.take(~held_out[start:end])
-        Z = own.X if plan.scaling.is_identity else apply_scaling(plan.scaling, own.X)
+        Z = own.X if as_given else apply_scaling(plan.scaling, own.X)
         groups.append(build_cliques(Z, own.weights, budget, code, settings, rng))
     return Cliques.concat(groups)
 

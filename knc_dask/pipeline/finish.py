@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from knc_dask.learn.builders.measure import has_radii
 from knc_dask.learn.coverage import Tally, add_tallies, cover, large_enough, row_gaps, tally
 from knc_dask.learn.verdict import Verdict, clearly_better, judge, shares
 from knc_dask.model.cliques import Cliques
@@ -23,7 +24,6 @@ from knc_dask.search.scale import apply_scaling
 _SAMPLE_ROWS = 2000
 _QUICK_SAMPLE_ROWS = 500
 _GENTLE_ATTEMPTS = 3
-_POINT_BUILDERS = ("kmeans", "random")
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,11 +94,7 @@ def _set_radii(
 
     Unrefined cliques keep the builder's radii where those are its point, and else get equal ones.
     """
-    settings = training.settings
-    asked = settings.proportion is not None or settings.reduce_overlap or settings.shared_rows
-    geometric = refined.recipe is None and (asked or settings.builder not in _POINT_BUILDERS)
-    if refined.recipe is None and not geometric:
-        cliques = replace(cliques, radii=np.zeros(len(cliques)))
+    geometric = refined.recipe is None and has_radii(training.settings)
     gaps = training.runner.submit(row_gaps, rows, cliques, scaling).result()
     return (cliques, float((gaps > 0).mean())) if geometric else cover(cliques, gaps)
 

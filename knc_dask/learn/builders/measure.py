@@ -9,8 +9,15 @@ from knc_dask.model.cliques import Cliques
 from knc_dask.model.settings import FitSettings
 from knc_dask.search.index import Index
 
+_POINT_BUILDERS = ("kmeans", "random")
 _SLACK = 1 + 1e-12  # keeps a row on the surface inside, however its distance is rounded
 _SEARCH_CELLS = 2**20  # gaps held at once
+
+
+def has_radii(settings: FitSettings) -> bool:
+    """Whether built cliques are sized to their rows. Otherwise they are points, until finished."""
+    asked = settings.proportion is not None or settings.reduce_overlap or settings.shared_rows
+    return asked or settings.builder not in _POINT_BUILDERS
 
 
 def measure(
@@ -22,17 +29,18 @@ def measure(
     """
     centers, m = draft.centers, len(draft.centers)
     owners = nearest(centers, job.Z) if draft.owners is None else draft.owners
-    distances = own_distances(job.Z, centers, owners)
     radii = draft.radii
     if radii is None:
-        _replant_empty(job, centers, owners, distances)
+        _replant_empty(job, centers, owners)
     if settings.min_size != 1:
         _dissolve_small(job, settings.min_size, centers, owners)
+    if not has_radii(settings):
+        radii = np.zeros(m)
+    elif radii is None or extents is not None:
         distances = own_distances(job.Z, centers, owners)
-    if extents is not None:
-        # The sum bounds a distance; at right angles, which is typical, it is the hypotenuse.
-        distances = distances + extents if job.cover == 1 else np.hypot(distances, extents)
-    if radii is None or extents is not None:
+        if extents is not None:
+            # The sum bounds a distance; at right angles, which is typical, it is the hypotenuse.
+            distances = distances + extents if job.cover == 1 else np.hypot(distances, extents)
         radii = own_quantiles(distances, job.weights, owners, m, job.cover)
 
     counts = np.bincount(owners, job.weights, m)
@@ -82,12 +90,10 @@ def shared_counts(
     return counts
 
 
-def _replant_empty(
-    job: Job, centers: np.ndarray, owners: np.ndarray, distances: np.ndarray
-) -> None:
+def _replant_empty(job: Job, centers: np.ndarray, owners: np.ndarray) -> None:
     """Move centres that own no row onto rows, in place. A planted one keeps its row: this ends."""
     while len(empty := np.flatnonzero(np.bincount(owners, minlength=len(centers)) == 0)):
-        if not plant(job, empty, centers, owners, distances):
+        if not plant(job, empty, centers, owners, own_distances(job.Z, centers, owners)):
             return
 
 

@@ -98,8 +98,14 @@ def test_min_size_holds_and_no_class_vanishes(builder, min_size, rows):
     assert builder == "ball" or len(cliques) >= 300 / rows / 3
 
 
+def with_radii(builder):
+    """These two make points unless they are asked for balls."""
+    return {"proportion": 0.9} if builder in ("kmeans", "random") else {}
+
+
 def test_reduced_overlap_leaves_none(builder):
-    plain, apart = build(builder, blobs(), 30), build(builder, blobs(), 30, reduce_overlap=True)
+    plain = build(builder, blobs(), 30, **with_radii(builder))
+    apart = build(builder, blobs(), 30, reduce_overlap=True)
     np.testing.assert_array_equal(plain.centers, apart.centers)
     room = cdist(apart.centers, apart.centers) - apart.radii - apart.radii[:, None]
     np.fill_diagonal(room, 0)
@@ -132,8 +138,13 @@ def test_merged_shards_come_close_to_one_build(builder, ordered):
     Z = blobs(3000)
     Z = Z[np.argsort(Z[:, 0])] if ordered else Z
     budget = shard_budget(40, 300, 3000)
-    groups = [build(builder, shard, budget, seed=i) for i, shard in enumerate(np.split(Z, 10))]
-    merged = merge_shards(groups, 40, FitSettings(builder=builder), np.random.default_rng(0))
+    groups = [
+        build(builder, shard, budget, seed=i, **with_radii(builder))
+        for i, shard in enumerate(np.split(Z, 10))
+    ]
+    merged = merge_shards(
+        groups, 40, FitSettings(builder=builder, **with_radii(builder)), np.random.default_rng(0)
+    )
     assert len(merged) <= 40
     assert merged.counts.sum() == pytest.approx(3000)
     assert error(Z, merged) < (1.1 if builder == "kmeans" else 1.3) * error(
