@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+_TILE_CELLS, _TILE_COLUMNS = 2**15, 64
+
 
 @dataclass(frozen=True, eq=False)
 class Rows:
@@ -36,3 +38,15 @@ class Rows:
             np.concatenate([group.weights for group in groups]),
             np.concatenate([group.ranks for group in groups]),
         )
+
+
+def row_major(X: np.ndarray, dtype: np.dtype | type) -> np.ndarray:
+    """`X` in C order and that dtype; copied only if it has to be, by tiles that stay in cache."""
+    if X.strides[1] <= X.strides[0] or X.flags.c_contiguous:
+        return np.ascontiguousarray(X, dtype)
+    out, height = np.empty(X.shape, dtype), _TILE_CELLS // min(X.shape[1], _TILE_COLUMNS)
+    for i in range(0, len(X), height):
+        for j in range(0, X.shape[1], _TILE_COLUMNS):
+            tile = slice(i, i + height), slice(j, j + _TILE_COLUMNS)
+            out[tile] = X[tile]
+    return out

@@ -30,7 +30,7 @@ class Predictor:
 
     def labels(self, rule: Rule, n_threads: int, X: Any) -> Arrays:
         scorer = self._scorer(rule)
-        return self._map(lambda rows: (self._classes.take(scorer.predict(rows, n_threads)),), X)
+        return self._map(lambda rows: (scorer.predict(rows, n_threads, self._classes),), X)
 
     def probabilities(self, rule: Rule, n_threads: int, X: Any) -> Arrays:
         scorer = self._scorer(rule)

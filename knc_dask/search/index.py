@@ -1,5 +1,6 @@
 """Finding each row's nearest cliques."""
 
+from collections.abc import Callable
 from functools import partial
 
 import numpy as np
@@ -98,6 +99,20 @@ class Index:
         """
         return self._answer(X, Query(int(k), self._n_classes, float(reach), True), n_threads)
 
+    def for_blocks(
+        self, work: Callable[[slice], None], n_rows: int, size: int, n_threads: int
+    ) -> None:
+        """Call `work` on blocks of at most `size` rows, on the threads that searching repays."""
+        n_cliques, width = self._balls.centers.shape
+        n_threads = min(n_threads, n_rows * (n_cliques + 64) * (width + 16) // _THREAD_WORK)
+        if n_threads > 1:
+            n_blocks = n_threads * max(-(-n_rows // (n_threads * max(size, 1))), 2)
+            size = min(size, -(-n_rows // (n_blocks * ROWS)) * ROWS)
+            for_each(work, list(blocks(n_rows, size)), n_threads)
+        else:
+            for block in blocks(n_rows, size):
+                work(block)
+
     def _answer(self, X: np.ndarray, query: Query, n_threads: int) -> tuple[np.ndarray, ...]:
         X, n_features = np.asarray(X), len(self._scaling.offsets)
         if X.shape[1:] != (n_features,):
@@ -106,16 +121,12 @@ class Index:
             raise UserError(f"k is {query.k} and reach {query.reach}; the least are 1 and 0.")
         gaps = np.empty((len(X), query.k * query.wants_gaps))
         indices = np.empty((len(X), query.k), np.int32)
-        n_cliques, width = self._balls.centers.shape
+        n_cliques = len(self._balls.radii)
         if not query.n_classes and query.k > min(MOST_K, max(16, n_cliques // 4)):
             size, search = _BLOCK_CELLS // 4 // max(n_cliques, n_features), self._sort_all_gaps
         else:
             size, search = self._block_rows(X), partial(self._search_block, query, len(X))
-        n_threads = min(n_threads, len(X) * (n_cliques + 64) * (width + 16) // _THREAD_WORK)
-        if n_threads > 1:
-            size = min(size, -(-len(X) // (2 * n_threads * ROWS)) * ROWS)
-        parts = list(blocks(len(X), size))
-        for_each(lambda part: search(X[part], gaps[part], indices[part]), parts, n_threads)
+        self.for_blocks(lambda at: search(X[at], gaps[at], indices[at]), len(X), size, n_threads)
         return gaps, indices
 
     def _block_rows(self, X: np.ndarray) -> int:

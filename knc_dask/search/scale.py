@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from knc_dask.model.rows import row_major
 from knc_dask.model.scaling import Scaling
 from knc_dask.search.jit import readonly
 from knc_dask.search.kernels.warps import (
@@ -73,8 +74,10 @@ def affine_terms(scaling: Scaling) -> np.ndarray:
 
 def native(X: np.ndarray) -> np.ndarray:
     """`X` as kernels read it, with the same values; copied only if it has to be."""
-    if X.dtype not in NATIVE_DTYPES:
-        X = X.astype(np.float32 if np.can_cast(X.dtype, np.float32) else np.float64, order="C")
+    if X.dtype in NATIVE_DTYPES:
+        X = row_major(X, X.dtype)
+    else:
+        X = row_major(X, np.float32 if np.can_cast(X.dtype, np.float32) else np.float64)
     return readonly(X if X.flags.aligned else X.copy())
 
 

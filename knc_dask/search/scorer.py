@@ -1,6 +1,5 @@
 """Classifying rows by a rule."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -51,6 +50,7 @@ class Scorer:
             self._ballot = Ballot(cliques, n_classes, rule)
             self._k = min(rule.k or len(cliques), len(cliques))
             self._calibration = calibration or Calibration()
+        self._block_rows = max(BLOCK_NEIGHBORS // max(self._k, RIVALS), 8)
 
     @staticmethod
     def for_model(model: Model, rule: Rule | None = None) -> "Scorer":
@@ -65,18 +65,18 @@ class Scorer:
         calibration = model.calibrations[nearest] if nearest else None
         return Scorer(model.cliques, len(model.classes), rule, model.scaling, calibration)
 
-    def predict(self, X: np.ndarray, n_threads: int = 1) -> np.ndarray:
-        """The predicted class codes."""
-        if self._ballot is None:
-            return self._codes.take(self._index.nearest(X, n_threads))
-        codes = np.empty(len(X), np.int32)
-        for rows in self._blocks(len(X)):
-            if self.rule.name == "vote":  # ranks alone need far less float64 work than gaps
-                gaps, indices = np.empty((0, 0)), self._index.rank(X[rows], self._k, n_threads)
-            else:
-                gaps, indices = self._index.search(X[rows], self._k, n_threads)
-            codes[rows] = self._ballot.count(gaps, indices)[0][:, 0]
-        return codes
+    def predict(
+        self, X: np.ndarray, n_threads: int = 1, classes: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The predicted class codes or, given the `classes` that they index, labels."""
+        out = np.empty(len(X), np.int32 if classes is None else classes.dtype)
+
+        def work(rows: slice) -> None:
+            codes = self._winners(X[rows])
+            out[rows] = codes if classes is None else classes.take(codes)
+
+        self._index.for_blocks(work, len(X), self._block_rows, n_threads)
+        return out
 
     def score(self, X: np.ndarray, proba: bool = False, n_threads: int = 1) -> Scores:
         """Predictions, with their confidence and the nearest clique."""
@@ -84,32 +84,38 @@ class Scorer:
         codes, clique = np.empty(n, np.int32), np.empty(n, np.int32)
         confidence, distance = np.empty(n), np.empty(n)
         table = np.empty((n, self._n_classes if proba else 0))
-        for rows in self._blocks(n):
-            found = self.evidence(X[rows], n_threads, REACH * temperature)
+
+        def work(rows: slice) -> None:
+            found = self.evidence(X[rows], REACH * temperature)
             codes[rows], clique[rows] = found.codes[:, 0], found.clique
             distance[rows] = found.distance
             calibration = float(temperature), float(floor), self._n_classes
             fill_probabilities(
                 found.codes, found.deficits, *calibration, confidence[rows], table[rows]
             )
+
+        self._index.for_blocks(work, n, self._block_rows, n_threads)
         return Scores(codes, confidence, distance, clique, table if proba else None)
 
-    def evidence(self, X: np.ndarray, n_threads: int = 1, reach: float = np.inf) -> Evidence:
+    def evidence(self, X: np.ndarray, reach: float = np.inf) -> Evidence:
         """What the rule sees, before calibration. Memory grows with rows x k."""
         if self._ballot is None:
-            gaps, indices = self._index.search_classes(X, self._k, reach, n_threads)
+            gaps, indices = self._index.search_classes(X, self._k, reach)
             codes, deficits = self._codes.take(indices), gaps - gaps[:, :1]
         else:
-            gaps, indices = self._index.search(X, self._k, n_threads)
+            gaps, indices = self._index.search(X, self._k)
             codes, deficits = self._ballot.count(gaps, indices)
         gap, clique = gaps[:, 0], indices[:, 0]
         if self.rule.name == "center":
             gap = gap - self._cliques.radii[clique]
         return Evidence(codes, deficits, np.maximum(gap, 0), clique)
 
-    def _blocks(self, n_rows: int) -> Iterator[slice]:
-        step = max(BLOCK_NEIGHBORS // self._k, 8)
-        return (slice(start, start + step) for start in range(0, n_rows, step))
+    def _winners(self, X: np.ndarray) -> np.ndarray:
+        if self._ballot is None:
+            return self._codes.take(self._index.nearest(X))
+        if self.rule.name == "vote":  # ranks alone need far less float64 work than gaps
+            return self._ballot.count(np.empty((0, 0)), self._index.rank(X, self._k))[0][:, 0]
+        return self.evidence(X).codes[:, 0]
 
 
 def _typical_deficit(centers: np.ndarray) -> float:

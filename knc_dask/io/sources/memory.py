@@ -7,6 +7,7 @@ import numpy as np
 import pyarrow as pa
 
 from knc_dask.io.sources.base import BATCH_BYTES, Batch, Source
+from knc_dask.model.rows import row_major
 
 NAME = "the input"
 VECTOR, LABEL, WEIGHT = "x", "label", "weight"
@@ -43,5 +44,5 @@ def array_source(X: np.ndarray, y: np.ndarray, weights: np.ndarray | None = None
 
 def vector_column(X: np.ndarray) -> pa.Array:
     """The rows of a matrix as a list column, uncopied if it is C-ordered."""
-    values = np.ascontiguousarray(X, np.uint8 if X.dtype == bool else X.dtype.newbyteorder("="))
+    values = row_major(X, np.uint8 if X.dtype == bool else X.dtype.newbyteorder("="))
     return pa.FixedSizeListArray.from_arrays(pa.array(values.reshape(-1)), X.shape[1])

@@ -1,5 +1,7 @@
 """Reading one column's cells as numbers, vectors or text."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -7,6 +9,7 @@ import pyarrow.compute as pc
 from knc_dask.io.sources.base import Batch
 from knc_dask.io.table.columns import is_list, kind_of
 from knc_dask.model.errors import UserError
+from knc_dask.model.rows import row_major
 
 _NUMBER = r"(?i)^[+-]?((\d+\.?\d*|\.\d+)(e[+-]?\d+)?|inf(inity)?)$"
 _NO_NUMBER = r"(?i)^(na|n/a|#n/a|<na>|nan|null|none)$"
@@ -62,6 +65,20 @@ def read_numbers(batch: Batch, name: str) -> np.ndarray:
         row = int(is_word.argmax())
         raise stray_word(locate_cell(batch, name, row), text[row].as_py())
     return numbers
+
+
+def read_alike(batch: Batch, names: Sequence[str]) -> np.ndarray | None:
+    """As `read_numbers`, side by side, if all the columns have one type that kernels read.
+
+    That spares a wide table the calls for each column, which would take most of its time.
+    """
+    table = batch.table.select(names)
+    first, *others = table.schema.types
+    if first not in (pa.uint8(), pa.float32(), pa.float64()) or any(t != first for t in others):
+        return None
+    with_nulls = first != pa.uint8() or any(column.null_count for column in table.columns)
+    X = table.to_tensor(null_to_nan=with_nulls, row_major=False).to_numpy()
+    return row_major(X, X.dtype)
 
 
 def stray_word(cell: str, word: str) -> UserError:

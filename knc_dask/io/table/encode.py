@@ -8,7 +8,14 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from knc_dask.io.sources.base import Batch
-from knc_dask.io.table.cells import locate_cell, read_numbers, read_text, read_vectors, to_mask
+from knc_dask.io.table.cells import (
+    locate_cell,
+    read_alike,
+    read_numbers,
+    read_text,
+    read_vectors,
+    to_mask,
+)
 from knc_dask.io.table.columns import is_list, match_columns
 from knc_dask.model.errors import UserError
 from knc_dask.model.schema import Column, Schema
@@ -39,17 +46,7 @@ def encode_features(
     columns = schema.columns
     if not schema.named and not is_list(batch.table[names[0]].type):
         columns = tuple(Column(name, "number") for name in names)
-    blocks, n_unseen = [], 0
-    for name, column in zip(names, columns, strict=True):
-        if column.kind == "number":
-            blocks.append(read_numbers(batch, name))
-        elif column.kind == "vector":
-            blocks.append(read_vectors(batch, name, column.width))
-        else:
-            block, unseen = _one_hot(batch.table[name], column.categories)
-            blocks.append(block)
-            n_unseen += unseen
-    X = stack(blocks)
+    X, n_unseen = _read_columns(batch, names, columns)
     if X.dtype == np.uint8 or (finite := np.isfinite(X)).all():
         return Encoded(X, np.zeros(len(X), np.int32), np.zeros(len(X), bool), n_unseen)
 
@@ -86,6 +83,26 @@ def stack(blocks: Sequence[np.ndarray]) -> np.ndarray:
         rows = slice(start, start + _STACK_ROWS)
         np.concatenate([block[rows] for block in blocks], axis=1, out=X[rows])
     return X
+
+
+def _read_columns(
+    batch: Batch, names: Sequence[str], columns: Sequence[Column]
+) -> tuple[np.ndarray, int]:
+    """The features, missing values and all, and the number of unseen category values."""
+    all_numbers = all(column.kind == "number" for column in columns)
+    if all_numbers and (X := read_alike(batch, names)) is not None:
+        return X, 0
+    blocks, n_unseen = [], 0
+    for name, column in zip(names, columns, strict=True):
+        if column.kind == "number":
+            blocks.append(read_numbers(batch, name))
+        elif column.kind == "vector":
+            blocks.append(read_vectors(batch, name, column.width))
+        else:
+            block, unseen = _one_hot(batch.table[name], column.categories)
+            blocks.append(block)
+            n_unseen += unseen
+    return stack(blocks), n_unseen
 
 
 def _one_hot(column: pa.ChunkedArray, categories: tuple[str, ...]) -> tuple[np.ndarray, int]:

@@ -64,16 +64,17 @@ def _survey_batch(batch: Batch, roles: Roles, complete_in: Schema | None) -> Sur
     if not n_used:
         return survey
     survey.tally = ClassTally.of(examples.labels, np.ones(len(examples.rows)), examples.weights)
+    all_numbers = set(roles.candidates.values()) == {"number"}
+    if all_numbers and (X := cells.read_alike(batch, list(roles.candidates))) is not None:
+        survey.moments[None] = Moments.of(examples.pick(X))
+        return survey
     scalars = []
     for name, kind in roles.candidates.items():
         if kind == "text":
             survey.texts[name], numbers = TextSurvey.of(batch, name, examples.rows)
             scalars.append(numbers)
         elif kind != "vector":
-            numbers = cells.read_numbers(batch, name)
-            scalars.append(
-                numbers if n_used == len(examples.rows) == len(numbers) else numbers[examples.rows]
-            )
+            scalars.append(examples.pick(cells.read_numbers(batch, name)))
         elif found := cells.vector_width(batch, name):
             width, row = found
             check_width(width)
