@@ -61,6 +61,14 @@ def encode_truth(
     return np.where(encoded.n_missing > 0, SKIPPED, actual) if missing == "skip" else actual
 
 
+def label_texts(labels: pa.Array | pa.ChunkedArray) -> list[str]:
+    """Labels of any type as text. Bytes that are not UTF-8, as in a UUID, are spelled out."""
+    try:
+        return labels.cast(pa.string()).to_pylist()
+    except pa.ArrowInvalid:
+        return [label.decode(errors="backslashreplace") for label in labels.to_pylist()]
+
+
 def tally_batches(
     batches: Iterable[Batch],
     model: Model,
@@ -78,7 +86,7 @@ def tally_batches(
         unknown = actual == UNKNOWN_LABEL
         tally.update(_count_pairs(actual[~unknown], predicted[~unknown]))
         if unknown.any():
-            texts = batch.table[label].filter(unknown).cast(pa.string()).to_pylist()
+            texts = label_texts(batch.table[label].filter(unknown))
             tally.update(zip(texts, predicted[unknown].tolist(), strict=True))
             _check_unknown(tally, label)
     return tally

@@ -113,6 +113,11 @@ def validate(
     found = compare(new, current, validation, str(table.label), runner)
     if not found.rows:
         raise UserError(f"The validation table {validation.name} has no row with a label.")
+    if not (found.new.share or found.current.share):  # they would tie, and any model pass
+        raise UserError(
+            f"Neither version gets any row of the validation table {validation.name} right. "
+            f"Check that {table.label!r} holds labels such as {new.classes[0].as_py()!r}."
+        )
     return judge(found, None, False, publish.max_drop / 100)
 
 

@@ -22,7 +22,7 @@ from knc_dask.io.table.columns import assign_roles
 from knc_dask.io.table.labels import read_examples
 from knc_dask.learn.layout import scramble
 from knc_dask.model.settings import MAX_CLASSES, TableSettings
-from knc_dask.pipeline.evaluate import add_counts
+from knc_dask.pipeline.evaluate import add_counts, label_texts
 from knc_dask.pipeline.runner import Runner
 
 _BLOCK_CELLS = 2**18
@@ -42,7 +42,9 @@ class Holdout:
         held = _hash_rows(batch, self.columns) < np.uint64(self.share * 2**64)
         if self.spared:
             examples = read_examples(batch, self.label, None)
-            spared = pc.is_in(examples.labels.cast(pa.string()), pa.array(self.spared))
+            classes = examples.labels.unique()
+            is_spared = pc.is_in(pa.array(label_texts(classes), pa.string()), pa.array(self.spared))
+            spared = pc.is_in(examples.labels, classes.filter(is_spared))
             held[examples.rows[cells.to_mask(spared)]] = False
         return held
 
@@ -97,8 +99,8 @@ def _count_sides(piece: Piece, holdout: Holdout) -> Counter[tuple[str, bool]]:
         held = holdout.mask(batch)[examples.rows]
         for side in (False, True):
             labels, sizes = pc.value_counts(examples.labels.filter(held == side)).flatten()
-            for label, size in zip(labels.cast(pa.string()), sizes, strict=True):
-                counts[label.as_py(), side] += size.as_py()
+            for label, size in zip(label_texts(labels), sizes, strict=True):
+                counts[label, side] += size.as_py()
         if len(counts) > 2 * MAX_CLASSES:
             break  # the profile will refuse this label
     return counts

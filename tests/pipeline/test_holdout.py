@@ -57,3 +57,11 @@ def test_no_class_is_held_out_whole():
     labels = np.repeat(np.arange(400), [1, 50] * 200)
     table = pa.table({"id": np.arange(len(labels)), "x": labels * 1.0, "label": labels})
     assert sides(table, 0.25)[1] == set()
+
+
+def test_labels_may_be_bytes_that_are_no_text():
+    codes = np.concatenate([np.arange(100), np.full(400, 200)])
+    labels = [bytes([255, code]) for code in codes]
+    held = sides(pa.table({"id": np.arange(500), "x": np.arange(500.0), "label": labels}), 0.25)[1]
+    assert min(held) >= 100
+    assert len(held) == pytest.approx(100, abs=35)

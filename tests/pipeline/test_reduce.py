@@ -115,6 +115,14 @@ def test_validation_table_catches_swapped_labels_and_costs_no_training_rows(data
         reduce(data, model, validation=str(data / "0.parquet"))
 
 
+def test_a_validation_table_of_other_labels_passes_nothing(data, model, tmp_path):
+    first = reduce(data, model)
+    validation = write_blobs(tmp_path / "validation.parquet", labels=("x", "y", "z"))
+    with pytest.raises(UserError, match="Neither version gets any row"):
+        reduce(data, model, fit=POOR, validation=validation)
+    assert store.current_version(model) == first.version
+
+
 def test_gate_does_not_promote_unseen_when_the_columns_change(data, model):
     reduce(data, model, gate=True)
     write_table(blobs().drop_columns("z"), data / "0.parquet")
