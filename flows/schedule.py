@@ -1,8 +1,9 @@
 """Serving flows on cron schedules, from a TOML file."""
 
 import difflib
+import shlex
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,10 @@ from prefect.client.schemas.objects import ConcurrencyLimitConfig, ConcurrencyLi
 from prefect.deployments.runner import RunnerDeployment
 from prefect.schedules import Cron
 from prefect.types.entrypoint import EntrypointType
-from pydantic import ValidationError
+from pydantic import TypeAdapter, ValidationError
 
+from knc_dask.io.sources.csv_text import canonical_encoding
+from knc_dask.io.sources.where import parse_where
 from knc_dask.io.storage import redact
 from knc_dask.model.errors import UserError
 
@@ -35,6 +38,11 @@ def serve_file(path: str, port: int, note: Callable[[str], None]) -> None:
     with connected(port) as url:
         names = ", ".join(deployment.full_name for deployment in deployments)
         note(f"Serving {names} on {redact(str(url)).removesuffix('/api')}. Ctrl-C stops.")
+        note(
+            "Nothing runs before its time. To start one now: "
+            f"PREFECT_API_URL={redact(str(url))} "
+            f"prefect deployment run {shlex.quote(deployments[0].full_name)}"
+        )
         prefect.serve(*deployments, print_starting_message=False)
 
 
@@ -74,7 +82,12 @@ def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> Run
     parameters = {key: value for key, value in defaults.items() if key in known} | values
     schedule = Cron(str(parameters.pop("cron")), timezone=timezone)
     check_parameters(*parameters.values())
-    flow.bind(**parameters)
+    reading = flow.bind(**parameters)["table"]
+    for key, value in parameters.items():
+        _check_type(key, value, flow.fn.__annotations__[key])
+    canonical_encoding(reading.encoding)
+    if reading.where:
+        parse_where(reading.where)
     return RunnerDeployment.from_flow(
         flow,
         name,
@@ -83,3 +96,13 @@ def _deploy(table: str, values: dict[str, Any], name: str, timezone: str) -> Run
         concurrency_limit=_ONE_AT_A_TIME,
         entrypoint_type=EntrypointType.MODULE_PATH,
     )
+
+
+def _check_type(key: str, value: Any, annotation: Any) -> None:
+    """Otherwise `overwrite = "false"` would count as true."""
+    if annotation == Sequence[str] and isinstance(value, str):  # one name needs no list
+        return
+    try:
+        TypeAdapter(annotation).validate_python(value, strict=True)
+    except ValidationError as error:
+        raise UserError(f"{key} is {value!r}. {error.errors()[0]['msg']}.") from None

@@ -22,6 +22,14 @@ def test_the_example_file():
 
 
 @pytest.mark.parametrize(
+    "line", ['exclude = "a"', 'exclude = ["a"]', "budget = 0.1", "budget = {a = 1}", "max_drop = 1"]
+)
+def test_a_value_may_be_written_in_any_of_its_forms(line, tmp_path):
+    (tmp_path / "schedule.toml").write_text(REDUCE + line)
+    assert line.split()[0] in read(tmp_path / "schedule.toml")[0].parameters
+
+
+@pytest.mark.parametrize(
     ("text", "message"),
     [
         ("", "schedules nothing"),
@@ -29,6 +37,10 @@ def test_the_example_file():
         ("[fit]", "unknown entry 'fit'"),
         (REDUCE + "buget = 3", "Did you mean budget"),
         (REDUCE + "budget = -3", r"In \[reduce\].*The budget is -3"),
+        (REDUCE + 'gate = "false"', "gate is 'false'.*boolean"),
+        (REDUCE.replace('"d"', '["a", "b"]'), "data is .*string"),
+        (REDUCE + 'where = "day >"', r"In \[reduce\].*filter"),
+        (REDUCE + 'encoding = "ansii"', "'ansii' is unknown"),
         (REDUCE.replace('label = "y"', ""), "label is missing"),
         (REDUCE.replace("0 2 * * *", "nightly"), "cron string"),
         ('timezone = "Mars"\n' + REDUCE, "Mars"),

@@ -197,7 +197,7 @@ def test_knc_serve_fires_on_schedule(server, job, tmp_path):
     with Process(tmp_path, "knc", "serve", "often.toml", **env) as serving:
         run = serving.wait_for(lambda: server.runs(tmp_path))[0]
         serving.send_signal(signal.SIGINT)
-        serving.expect()
+        assert "prefect deployment run knc-reduce/often" in serving.expect()
     assert (run["state_name"], run["auto_scheduled"]) == ("Completed", True)
     assert "holdout" in store.read_model(job["model"]).provenance
 
