@@ -180,7 +180,10 @@ def commands(home: Path) -> Iterator[Line]:
     write_deltalake(home / "rows.delta", table)
     np.savez(home / "rows.npz", **{name: table[name].to_numpy() for name in table.column_names})
     zarr.save_group(home / "rows.zarr", **np.load(home / "rows.npz"))
-    start, where = seconds(run, "-c", "import numba, pyarrow.dataset, zarr"), "--model", home / "m"
+    start, where = (
+        seconds(run, "-c", "import numba, pyarrow.dataset, zarr"),
+        ("--model", home / "m"),
+    )
 
     clf, fit = KNCClassifier(1000), ("fit", data, "--label", "label", "--budget", 1000, *where)
     in_python = start + seconds(clf.fit, X, y)

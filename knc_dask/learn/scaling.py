@@ -13,6 +13,7 @@ from knc_dask.search.scale import apply_scaling
 
 KINDS = ("standard", "none", "log", "rank")
 _CHEAP_WIDTH = 64
+_LONG_TAIL = 15  # deviations from end to end; a billion normal values span about 12
 _KNOTS = 256
 _KNOT_CELLS = 2**19
 _PROBE_WORK = 2**31  # rows x rows x features
@@ -58,6 +59,15 @@ def choose_kind(rows: Rows, agreements: list[np.ndarray], spans: np.ndarray) -> 
         if not dear and clearly_better(agreements[other], agreements[best], rows.weights):
             best = other
     return best
+
+
+def has_long_tails(profile: Profile) -> bool:
+    """Whether narrow rows have values so far out that a logarithm deserves a trial of its own.
+
+    Its gain may show only once feature weights are learned, which `probe` does not do.
+    """
+    far = profile.maxima - profile.minima > _LONG_TAIL * profile.deviations
+    return len(far) <= _CHEAP_WIDTH and bool(far.any())
 
 
 def _fit_log(columns: np.ndarray, deviations: np.ndarray) -> Scaling:

@@ -97,8 +97,6 @@ def admit(
     as many of its own rows as plain centres would among their like.
     """
     kept = cliques.take(~rebuilt[cliques.codes])
-    if not len(kept):
-        return replace(cliques, radii=np.full(len(cliques), np.median(cliques.radii)))
     most = float(np.median(kept.radii))
     gaps = Index(kept.centers, kept.radii, scaling=scaling).search(sample.X)[0][:, 0]
     radii = cliques.radii.copy()

@@ -4,14 +4,17 @@ Recipes are tried side by side and judged on held-out rows. The best goes on, an
 learns from the held-out rows too.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from knc_dask.learn.descent import Recipe
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.scaling import Scaling
 from knc_dask.pipeline.partition import Training
 from knc_dask.pipeline.rounds import Rounds, Scaled
+from knc_dask.pipeline.runner import Future
 from knc_dask.pipeline.tune import Plan
+from knc_dask.search.scale import apply_scaling, invert_scaling
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +29,13 @@ class Refined:
     rounds: int = 0
 
 
+class _Trial(NamedTuple):
+    rounds: Rounds
+    recipe: Recipe
+    state: Future
+    model: Future
+
+
 def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     """Refine, unless told not to. What is worse on held-out rows than `cliques` is discarded.
 
@@ -36,18 +46,23 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     if not training.settings.refine or len(profile.classes) == 1 or len(cliques) == profile.n_rows:
         return unchanged
     rounds = Rounds(training, plan, cliques)
-    schedule = rounds.schedule
-    recipes = schedule.recipes if plan.held_shares.any() else schedule.recipes[:1]
+    recipes = rounds.schedule.recipes
+    trials = _try(rounds, recipes if plan.held_shares.any() else recipes[:1])
+    if plan.rival:
+        centers = apply_scaling(plan.rival, invert_scaling(plan.scaling, cliques.centers))
+        other = Rounds(
+            training, replace(plan, scaling=plan.rival), replace(cliques, centers=centers)
+        )
+        trials += _try(other, [replace(recipe, stretch="weights") for recipe in recipes[:2]])
 
-    states = rounds.run("trial", [rounds.start] * len(recipes), recipes, schedule.trial_rounds)
-    models = [rounds.built, *map(rounds.export, states)]
+    models = [rounds.built, *(trial.model for trial in trials)]
     before, *verdicts = runner.gather([rounds.judge(model) for model in models])
     tolls = runner.gather([runner.submit(_toll, model) for model in models[1:]])
     ranks = [
         (v.accuracy >= before.accuracy, v.merit - t) for v, t in zip(verdicts, tolls, strict=True)
     ]
-    best = ranks.index(max(ranks))
-    recipe, states, blind = recipes[best], [states[best]], models[best + 1]
+    rounds, recipe, state, blind = trials[ranks.index(max(ranks))]
+    schedule, states = rounds.schedule, [state]
     if schedule.main_rounds:
         states = rounds.run("main", states, [recipe], schedule.main_rounds)
         blind = rounds.export(states[0])
@@ -59,6 +74,15 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     n_rounds = schedule.trial_rounds + schedule.main_rounds + schedule.last_rounds
     (cliques, scaling), (blind_cliques, blind_scaling) = last.result(), blind.result()
     return Refined(cliques, scaling, blind_cliques, blind_scaling, recipe, n_rounds)
+
+
+def _try(rounds: Rounds, recipes: list[Recipe]) -> list[_Trial]:
+    starts = [rounds.start] * len(recipes)
+    states = rounds.run("trial", starts, recipes, rounds.schedule.trial_rounds)
+    return [
+        _Trial(rounds, recipe, state, rounds.export(state))
+        for recipe, state in zip(recipes, states, strict=True)
+    ]
 
 
 def _toll(model: Scaled) -> float:

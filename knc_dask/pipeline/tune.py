@@ -13,7 +13,14 @@ from knc_dask.learn.budget import (
     share_budget,
     total_budget,
 )
-from knc_dask.learn.scaling import KINDS, choose_kind, fit_scaling, probe, probe_size
+from knc_dask.learn.scaling import (
+    KINDS,
+    choose_kind,
+    fit_scaling,
+    has_long_tails,
+    probe,
+    probe_size,
+)
 from knc_dask.model.rows import Rows
 from knc_dask.model.scaling import Scaling
 from knc_dask.pipeline.partition import Training, class_factors
@@ -33,6 +40,7 @@ class Plan:
     scaling: Scaling
     budgets: np.ndarray  # (c,) int64 cliques to build, at least 1
     held_shares: np.ndarray  # (c,) of each class's rows
+    rival: Scaling | None = None  # for refinement to try as well
 
     def held_out(self, rows: Rows) -> np.ndarray:
         """A mask of the rows kept back to judge the model; never the first of a class.
@@ -46,7 +54,10 @@ class Plan:
 def tune(training: Training) -> Plan:
     """Plan the fit. An impossible budget raises `UserError`."""
     budgets = _share_budget(training)
-    return Plan(_choose_scaling(training), budgets, _held_shares(training, budgets))
+    scaling, held_shares = _choose_scaling(training), _held_shares(training, budgets)
+    open_ = training.settings.scale == "auto" and scaling.kind != "log" and held_shares.any()
+    rival = _fit_kind(training, "log") if open_ and has_long_tails(training.profile) else None
+    return Plan(scaling, budgets, held_shares, rival)
 
 
 def head(rows: Rows, size: int) -> Rows:
@@ -115,14 +126,19 @@ def _choose_scaling(training: Training) -> Scaling:
     profile, runner, kind = training.profile, training.runner, training.settings.scale
     if kind == "none":
         return Scaling.identity(len(profile.means))
-    statistics = runner.share(replace(profile, piece_counts=[]))
     if kind != "auto":
-        return training.stripes.submit(0, fit_scaling, kind, statistics).result()
+        return _fit_kind(training, kind)
+    statistics = runner.share(replace(profile, piece_counts=[]))
     sample = training.stripes.submit(0, head, probe_size(len(profile.means)))
     scalings = [runner.submit(fit_scaling, sample, kind, statistics) for kind in KINDS]
     agreements = [runner.submit(probe, scaling, sample) for scaling in scalings]
     best = runner.submit(choose_kind, sample, agreements, profile.maxima - profile.minima)
     return scalings[runner.gather([*agreements, best], "Scaling")[-1]].result()
+
+
+def _fit_kind(training: Training, kind: str) -> Scaling:
+    statistics = replace(training.profile, piece_counts=[])
+    return training.stripes.submit(0, fit_scaling, kind, statistics).result()
 
 
 def _held_shares(training: Training, budgets: np.ndarray) -> np.ndarray:

@@ -132,12 +132,13 @@ class _Update:
         fresh = merge_classes(self.training, plan, build_shards(self.training, plan))
         args = runner.share(self.old), runner.share(fresh), change, self.settings
         folded = runner.submit(update.fold, *args, bool(self.refinement))
-        if self.refinement and change.rebuilt.any():
+        all_new = bool(self.refinement) and change.rebuilt.all()
+        if self.refinement and change.rebuilt.any() and not all_new:
             terms = self.scaling, change.rebuilt, self.usual
             folded = runner.submit(update.admit, self.sample, folded, *terms)
         cliques = runner.gather([folded], "Fold")[0]
-        if self._equal_radii():
-            return replace(cliques, radii=np.full(len(cliques), self.old.radii[0]))
+        if all_new or self._equal_radii():
+            return replace(cliques, radii=np.full(len(cliques), np.median(self.old.radii)))
         return cliques
 
     def _refine(self, cliques: Cliques, change: update.Change) -> Cliques:
