@@ -197,7 +197,15 @@ def test_the_sampler_works_in_an_imbalanced_learn_pipeline():
 
 @pytest.mark.parametrize(
     "params",
-    [{"budget": 0}, {"budget": 1.5}, {"budget": "many"}, {"rule": "x"}, {"k": 0}, {"n_jobs": 0}],
+    [
+        {"budget": 0},
+        {"budget": 1.5},
+        {"budget": "many"},
+        {"rule": "x"},
+        {"k": -1},
+        {"rule": "vote", "k": 0},
+        {"n_jobs": 0},
+    ],
     ids=str,
 )
 def test_a_bad_setting_is_named(params):

@@ -5,8 +5,7 @@ from pathlib import Path
 
 import click
 
-from knc_dask.cli import fit, score
-from knc_dask.cli.display import note
+from knc_dask.cli.display import note, print_summary
 from knc_dask.cli.flows import run_flow
 from knc_dask.model.errors import UserError
 
@@ -29,10 +28,10 @@ def demo(out: str) -> None:
     _claim(folder, [train, test, model, predictions])
     write_digits(train, test)
 
-    fit.print_summary(
+    print_summary(
         run_flow("reduce_flow", data=train, label="digit", model=model, budget=BUDGET, gate=False)
     )
-    score.print_summary(
+    print_summary(
         run_flow(
             "score_flow", data=test, model=model, out=predictions, keep=["digit"], overwrite=True
         )

@@ -19,6 +19,14 @@ def note(text: str) -> None:
     click.echo(printable(text), err=True)
 
 
+def print_summary(summary: Any) -> None:
+    """Of a fit, an update or a scoring run: its notes to stderr, and its lines to stdout."""
+    for line in summary.notes:
+        note(line)
+    for line in summary.lines():
+        click.echo(printable(line))
+
+
 def print_table(headers: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:
     """The first column is aligned left and the others right. Nothing is cut or read as markup."""
     from rich import box

@@ -42,20 +42,18 @@ def evaluate(
     cluster: ClusterSettings,
 ) -> None:
     """Compare a model's predictions with a table's labels."""
-    from knc_dask.io.folders import write_file
     from knc_dask.io.sources import open_source
     from knc_dask.io.store import read_model
     from knc_dask.pipeline.cluster import open_runner
     from knc_dask.pipeline.evaluate import evaluate_model
     from knc_dask.report.evaluation import evaluation_json, evaluation_notes, evaluation_page
-    from knc_dask.report.page import check_page_destination
+    from knc_dask.report.page import check_page_destination, write_page
 
     if html:
         check_page_destination(html)
     model = read_model(url, version)
     chosen = choose_rule(model.rule, rule, k, weighting)
-    features = [column.name for column in model.schema.columns if model.schema.named]
-    table = replace(table, label=label or model.schema.label, features=features)
+    table = model.schema.reading(replace(table, label=label))
     source = open_source(data, table)
     with (
         progress_bars() as progress,
@@ -72,7 +70,7 @@ def evaluate(
     else:
         _print_evaluation(evaluation)
     if html:
-        write_file(html, evaluation_page(evaluation, source.name, url, model.version))
+        write_page(html, evaluation_page(evaluation, source.name, url, model.version))
         note(f"Wrote {html}.")
 
 

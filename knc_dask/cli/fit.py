@@ -2,11 +2,10 @@
 
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import click
 
-from knc_dask.cli.display import note, printable, progress_bars
+from knc_dask.cli.display import print_summary, progress_bars
 from knc_dask.cli.flows import prefect_option, run_flow
 from knc_dask.cli.options import (
     PUBLISHING,
@@ -17,9 +16,6 @@ from knc_dask.cli.options import (
     training_options,
 )
 from knc_dask.model.settings import ClusterSettings, FitSettings, PublishSettings, TableSettings
-
-if TYPE_CHECKING:
-    from knc_dask.pipeline.reduce_summary import ReduceSummary
 
 publish_options = bundle(
     "publish",
@@ -70,10 +66,3 @@ def fit(
     print_summary(summary)
     if summary.status == "rejected":
         sys.exit(REJECTED)
-
-
-def print_summary(summary: "ReduceSummary") -> None:
-    for line in summary.notes:
-        note(line)
-    for line in summary.lines():
-        click.echo(printable(line))

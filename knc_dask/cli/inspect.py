@@ -25,10 +25,9 @@ def inspect(
     url: str, version: str | None, as_json: bool, html: str | None, image_shape: str | None
 ) -> None:
     """Describe a stored model."""
-    from knc_dask.io.folders import write_file
     from knc_dask.io.store import read_model
     from knc_dask.report.model import model_json
-    from knc_dask.report.page import check_page_destination
+    from knc_dask.report.page import write_page
 
     if image_shape and not html:
         raise UserError("--image-shape is for the page; add --html FILE.")
@@ -37,8 +36,7 @@ def inspect(
     if html:
         from knc_dask.report.cliques import model_page
 
-        check_page_destination(html)
-        write_file(html, model_page(model, url, shape))
+        write_page(html, model_page(model, url, shape))
         note(f"Wrote {html}.")
     if as_json:
         click.echo(json.dumps(model_json(model), default=str))

@@ -1,16 +1,11 @@
 """`knc score`."""
 
-from typing import TYPE_CHECKING
-
 import click
 
-from knc_dask.cli.display import note, printable, progress_bars
+from knc_dask.cli.display import print_summary, progress_bars
 from knc_dask.cli.flows import check_inputs, prefect_option, run_flow
 from knc_dask.cli.options import bundle, cluster_options, table_options
 from knc_dask.model.settings import RULES, WEIGHTINGS, ClusterSettings, ScoreSettings, TableSettings
-
-if TYPE_CHECKING:
-    from knc_dask.pipeline.score import ScoreSummary
 
 score_options = bundle(
     "options",
@@ -58,10 +53,3 @@ def score(
         with progress_bars() as progress:
             summary = score_table(data, model, out, table, cluster, options, progress)
     print_summary(summary)
-
-
-def print_summary(summary: "ScoreSummary") -> None:
-    for line in summary.notes:
-        note(line)
-    for line in summary.lines():
-        click.echo(printable(line))

@@ -2,17 +2,13 @@
 
 import sys
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import click
 
-from knc_dask.cli.display import note, printable, progress_bars
+from knc_dask.cli.display import print_summary, progress_bars
 from knc_dask.cli.flows import check_inputs, prefect_option, run_flow
 from knc_dask.cli.options import PUBLISHING, REJECTED, bundle, cluster_options, table_options
 from knc_dask.model.settings import ClusterSettings, PublishSettings, TableSettings
-
-if TYPE_CHECKING:
-    from knc_dask.pipeline.update_table import UpdateSummary
 
 
 @click.command()
@@ -52,10 +48,3 @@ def update(
     print_summary(summary)
     if summary.status == "rejected":
         sys.exit(REJECTED)
-
-
-def print_summary(summary: "UpdateSummary") -> None:
-    for line in summary.notes:
-        note(line)
-    for line in summary.lines():
-        click.echo(printable(line))

@@ -1,9 +1,11 @@
 """Which input columns make the features, and how each is encoded."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
+
+from knc_dask.model.settings import TableSettings
 
 
 @dataclass(frozen=True)
@@ -29,3 +31,8 @@ class Schema:
     @property
     def n_features(self) -> int:
         return sum(column.width for column in self.columns)
+
+    def reading(self, table: TableSettings) -> TableSettings:
+        """`table`, asking for these features and, unless it names another, this label."""
+        features = [column.name for column in self.columns if self.named]
+        return replace(table, label=table.label or self.label, features=features)

@@ -95,7 +95,7 @@ class FitSettings:
         _check_choice("builder", self.builder, BUILDERS)
         _check_choice("scale", self.scale, SCALES)
         _check_choice("rule", self.rule, ("auto", *RULES))
-        Rule("vote" if self.rule == "auto" else self.rule, self.k, self.weighting)
+        Rule("potential" if self.rule == "auto" else self.rule, self.k, self.weighting)
         check_whole("seed", self.seed, 0)
         if isinstance(self.class_weight, Mapping):
             for label, weight in self.class_weight.items():

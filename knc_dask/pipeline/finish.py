@@ -138,8 +138,8 @@ def _rules(settings: FitSettings) -> list[Rule]:
     """The rules to calibrate: first the one asked for, or the cheapest; then the common ones."""
     k, weighting = settings.k, settings.weighting
     first = Rule("nearest" if settings.rule == "auto" else settings.rule, k, weighting)
-    common = [Rule(name, k or 5, weighting) for name in ("nearest", "center", "vote", "potential")]
-    return list(dict.fromkeys([first, *common, Rule("vote", 3, weighting)]))
+    common = [("nearest", 1), ("center", 1), ("vote", k or 5), ("potential", k), ("vote", 3)]
+    return list(dict.fromkeys([first, *(Rule(*rule, weighting) for rule in common)]))
 
 
 def _best_rule(verdicts: dict[Rule, Verdict]) -> Rule:

@@ -91,7 +91,7 @@ def open_validation(
     if url is None:
         return None
     # The row filter and the snapshot pick training rows, and mean nothing for another table.
-    source = open_source(url, TableSettings(table.label, encoding=table.encoding))
+    source = open_source(url, TableSettings(table.label, table.features, encoding=table.encoding))
     find_columns(source, [str(table.label)])
     if shared := source.files.keys() & training_files:
         raise UserError(

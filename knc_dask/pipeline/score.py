@@ -6,7 +6,6 @@ The driver plans and commits. Workers read the rows and write the predictions, a
 import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from typing import Any
 
 import pyarrow as pa
@@ -79,7 +78,7 @@ class ScoreJob:
             options = self._options
             self._model = model = read_model(self._model_url, options.version)
             self._rule = choose_rule(model.rule, options.rule, options.k, options.weighting)
-            table = replace(self._table, label=model.schema.label)
+            table = model.schema.reading(self._table)
             source = open_source(self._data, table)
             features = match_columns(source, model.schema)
             kept, schema = plan_output(source, model, options)

@@ -68,7 +68,7 @@ def update_table(
     settings = recorded_settings(current)
     settings = settings if budget is None else replace(settings, budget=budget)
     weight = table.weight or current.provenance.get("table", {}).get("weight")
-    table = replace(table, label=table.label or current.schema.label, weight=weight)
+    table = current.schema.reading(replace(table, weight=weight))
 
     source = open_source(data, table)
     ledger = read_ledger(current)

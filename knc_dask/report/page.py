@@ -5,6 +5,7 @@ from typing import Any
 
 import jinja2
 
+from knc_dask.io.folders import writable, write_file
 from knc_dask.io.storage import Url, locate
 from knc_dask.model.errors import UserError
 from knc_dask.model.version import VERSION
@@ -38,6 +39,12 @@ def check_page_destination(url: Url) -> None:
     fs, path = locate(url)
     if fs.exists(path) and not (fs.isfile(path) and _SIGNATURE in fs.head(path, 512)):
         raise UserError(f"{url} exists and is not a knc report. Name a new file, such as a.html.")
+
+
+def write_page(url: str, page: bytes) -> None:
+    check_page_destination(url)
+    with writable(url):
+        write_file(url, page)
 
 
 def _data_url(image: bytes, kind: str) -> str:

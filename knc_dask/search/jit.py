@@ -17,12 +17,13 @@ class _Notice(event.Listener):
     """Explains the pause, once in each process that finds a kernel missing from the cache."""
 
     given = False
+    outlook = "later runs reuse them"
 
     def on_start(self, started: event.Event) -> None:
         if not self.given and started.data["dispatcher"].py_func.__module__.startswith("knc_dask."):
             self.given = True
             logging.getLogger("knc_dask").warning(
-                "knc-dask is compiling its kernels for this CPU; later runs reuse them."
+                "knc-dask is compiling its kernels for this CPU; %s.", self.outlook
             )
 
     def on_end(self, ended: event.Event) -> None:
@@ -32,15 +33,24 @@ class _Notice(event.Listener):
 event.register("numba:compile", _Notice())
 
 
+def cached(dispatcher: Any) -> Any:
+    """Keep a kernel's code on disk, if Numba finds a folder that it may write to."""
+    try:
+        dispatcher.enable_caching()
+    except RuntimeError:
+        _Notice.outlook = "set NUMBA_CACHE_DIR to a writable folder, so that it can keep them"
+    return dispatcher
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile with strict IEEE arithmetic."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy")(function)
+    return cached(numba.njit(nogil=True, error_model="numpy")(function))
 
 
 def fast_kernel(function: Callable[..., Any]) -> Any:
     """Compile with sums that may be reordered, and so vectorised. NaN and infinity still work."""
     flags = {"reassoc", "contract", "nsz"}
-    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath=flags)(function)
+    return cached(numba.njit(nogil=True, error_model="numpy", fastmath=flags)(function))
 
 
 def readonly(array: np.ndarray) -> np.ndarray:

@@ -2,12 +2,14 @@ import json
 import subprocess
 import sys
 
+import pyarrow as pa
 import pytest
 from click.testing import CliRunner
 
 from knc_dask.cli.app import main
 from knc_dask.io.store import write_model
 from tests.io.models import plain_model
+from tests.io.sources.tables import put_parquet
 from tests.pipeline.scoring import labels, read_output, write_files
 
 
@@ -58,3 +60,10 @@ def test_versions_and_rollback(tmp_path):
     assert knc("rollback", tmp_path).exit_code == 2
     assert second in knc("rollback", tmp_path, "--to", second).stdout
     assert knc("versions", tmp_path / "typo").exit_code == 2
+
+
+def test_scoring_one_partition_finds_the_columns_in_its_path(tmp_path):
+    write_model(plain_model(pa.array(["a", "b", "c"])), tmp_path / "model")
+    put_parquet(tmp_path / "rows/y=0/0.parquet", {"x": [10.0, 0.0]})
+    knc("score", tmp_path / "rows/y=0", "--model", tmp_path / "model", "--out", tmp_path / "out")
+    assert read_output(tmp_path / "out")["prediction"].to_pylist() == ["b", "a"]

@@ -194,3 +194,11 @@ def test_degenerate_rows_fit(rows, labels, n_cliques):
     assert set(classifier.clique_labels_) == set(labels)
     assert np.isfinite(classifier.centers_).all()
     assert np.isfinite(classifier.predict_proba(rows)).all()
+
+
+def test_wild_values_do_not_hide_the_feature_that_matters():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((12_000, 6))
+    y = np.digitize(X[:, 0], [-1, 0, 1])
+    X[rng.integers(len(X), size=30), 0] *= 1e5
+    assert KNCClassifier(40).fit(X[:9000], y[:9000]).score(X[9000:], y[9000:]) > 0.97

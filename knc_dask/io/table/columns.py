@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from difflib import get_close_matches
 
 import pyarrow as pa
 
@@ -58,7 +59,10 @@ def find_columns(source: Source, names: Sequence[str], hint: str = "") -> list[s
         if len(matches) > 1:
             raise UserError(f"{source.name} has {len(matches)} columns named {name!r}; rename one.")
         if not matches:
-            hint = hint or f"Its columns are {list_names(present)}."
+            guess = "".join(
+                f"Did you mean {c!r}? " for c in get_close_matches(name, present, 1, 0.7)
+            )
+            hint = hint or f"{guess}Its columns are {list_names(present)}."
             raise UserError(f"Column {name!r} is missing from {source.name}. {hint}")
         found.append(matches[0])
     return found

@@ -99,7 +99,13 @@ def encode_labels(column: pa.ChunkedArray | pa.Array, classes: pa.Array) -> np.n
         raise UserError("The label column holds lists, but this needs one label for each row.")
     present = _has_label(labels)
     if labels.type != classes.type:
-        labels, classes = labels.cast(pa.large_string()), classes.cast(pa.large_string())
+        try:
+            labels, classes = labels.cast(pa.large_string()), classes.cast(pa.large_string())
+        except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+            raise UserError(
+                f"Labels of type {labels.type} cannot be matched with the model's, which are "
+                f"{classes.type}. Store them as that type."
+            ) from None
         if {value.lower() for value in classes[:3].to_pylist()} <= {"true", "false"}:
             labels, classes = pc.utf8_lower(labels), pc.utf8_lower(classes)
     codes = pc.index_in(labels, classes).fill_null(UNKNOWN_LABEL).to_numpy()

@@ -172,7 +172,7 @@ def _describe(
             groups["Numeric features"].append(column.name)
         else:
             title = "Feature vectors" if column.kind == "vector" else "One-hot encoded"
-            groups[title].append(f"{column.name} ({column.width} values)")
+            groups[title].append(f"{column.name} ({column.width} value{'s' * (column.width > 1)})")
     for name in ids:
         groups["Ids, carried into predictions and not used as features"].append(name)
     for name, reason in unused:

@@ -18,6 +18,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
+from knc_dask.search.jit import cached
 from knc_dask.search.kernels.paths import PATH
 
 ROWS = PATH.rows
@@ -56,7 +57,7 @@ def entry(function: Function) -> Any:
     the name that it files the kernel under.
     """
     function.__qualname__ += f"_{PATH.name.replace('-', '_')}_{_DIGEST}"
-    return _compile(cache=True)(function)
+    return cached(_compile()(function))
 
 
 def inlined(function: Function) -> Any:
