@@ -1,15 +1,19 @@
 """Refining centres, radii and the scaling across classes, on the workers.
 
-Recipes are tried side by side and judged on held-out rows. The best goes on, and last of all
-learns from the held-out rows too.
+Recipes are tried side by side and judged on held-out rows, in several folds if those are few. The
+best goes on, and last of all learns from the held-out rows too.
 """
 
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
+import numpy as np
+
 from knc_dask.learn.descent import Recipe
+from knc_dask.learn.verdict import Verdict
 from knc_dask.model.cliques import Cliques
 from knc_dask.model.scaling import Scaling
+from knc_dask.pipeline.build import build_shards, merge_classes
 from knc_dask.pipeline.partition import Training
 from knc_dask.pipeline.rounds import Rounds, Scaled
 from knc_dask.pipeline.runner import Future
@@ -45,22 +49,12 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     unchanged = Refined(cliques, plan.scaling, cliques, plan.scaling, None)
     if not training.settings.refine or len(profile.classes) == 1 or len(cliques) == profile.n_rows:
         return unchanged
-    rounds = Rounds(training, plan, cliques)
-    recipes = rounds.schedule.recipes
-    trials = _try(rounds, recipes if plan.held_shares.any() else recipes[:1])
-    if plan.rival:
-        centers = apply_scaling(plan.rival, invert_scaling(plan.scaling, cliques.centers))
-        other = Rounds(
-            training, replace(plan, scaling=plan.rival), replace(cliques, centers=centers)
-        )
-        trials += _try(other, [replace(recipe, stretch="weights") for recipe in recipes[:2]])
-
-    models = [rounds.built, *(trial.model for trial in trials)]
-    before, *verdicts = runner.gather([rounds.judge(model) for model in models])
-    tolls = runner.gather([runner.submit(_toll, model) for model in models[1:]])
-    ranks = [
-        (v.accuracy >= before.accuracy, v.merit - t) for v, t in zip(verdicts, tolls, strict=True)
-    ]
+    trials, before, scores = _compete(training, plan, cliques)
+    for fold in range(1, plan.folds):
+        turned = replace(plan, fold=fold)
+        rebuilt = merge_classes(training, turned, build_shards(training, turned))
+        scores += _compete(training, turned, rebuilt)[2]
+    ranks = [(gain >= 0, merit) for gain, merit in scores]
     rounds, recipe, state, blind = trials[ranks.index(max(ranks))]
     schedule, states = rounds.schedule, [state]
     if schedule.main_rounds:
@@ -74,6 +68,29 @@ def refine(training: Training, plan: Plan, cliques: Cliques) -> Refined:
     n_rounds = schedule.trial_rounds + schedule.main_rounds + schedule.last_rounds
     (cliques, scaling), (blind_cliques, blind_scaling) = last.result(), blind.result()
     return Refined(cliques, scaling, blind_cliques, blind_scaling, recipe, n_rounds)
+
+
+def _compete(
+    training: Training, plan: Plan, cliques: Cliques
+) -> tuple[list[_Trial], Verdict, np.ndarray]:
+    """The trials, the verdict on `cliques`, and each trial's gain in accuracy and its merit."""
+    runner, rounds = training.runner, Rounds(training, plan, cliques)
+    recipes = rounds.schedule.recipes
+    trials = _try(rounds, recipes if plan.held_shares.any() else recipes[:1])
+    if plan.rival:
+        centers = apply_scaling(plan.rival, invert_scaling(plan.scaling, cliques.centers))
+        other = Rounds(
+            training, replace(plan, scaling=plan.rival), replace(cliques, centers=centers)
+        )
+        trials += _try(other, [replace(recipe, stretch="weights") for recipe in recipes[:2]])
+    models = [rounds.built, *(trial.model for trial in trials)]
+    before, *verdicts = runner.gather([rounds.judge(model) for model in models])
+    tolls = runner.gather([runner.submit(_toll, model) for model in models[1:]])
+    scores = [
+        (verdict.accuracy - before.accuracy, verdict.merit - toll)
+        for verdict, toll in zip(verdicts, tolls, strict=True)
+    ]
+    return trials, before, np.array(scores)
 
 
 def _try(rounds: Rounds, recipes: list[Recipe]) -> list[_Trial]:

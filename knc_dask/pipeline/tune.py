@@ -30,6 +30,7 @@ _HELD_SHARE = 0.2
 _HELD_ROWS = 8000
 _HELD_CELLS = 2**22
 _LEAST_HELD_ROWS = 10
+_TELLING_ROWS, _FOLDS = 200, 5  # fewer held-out rows than that cannot tell recipes apart
 _GOLDEN = (5**0.5 - 1) / 2
 
 
@@ -41,13 +42,15 @@ class Plan:
     budgets: np.ndarray  # (c,) int64 cliques to build, at least 1
     held_shares: np.ndarray  # (c,) of each class's rows
     rival: Scaling | None = None  # for refinement to try as well
+    folds: int = 1  # of cross-validation, each holding out other rows
+    fold: int = 0
 
     def held_out(self, rows: Rows) -> np.ndarray:
         """A mask of the rows kept back to judge the model; never the first of a class.
 
         Multiples of the golden ratio spread them evenly, whatever period the input has.
         """
-        turns = rows.ranks * _GOLDEN + rows.codes * 2**0.5
+        turns = rows.ranks * _GOLDEN + rows.codes * 2**0.5 + self.fold * _HELD_SHARE
         return (turns % 1 < self.held_shares[rows.codes]) & (rows.ranks > 0)
 
 
@@ -57,7 +60,8 @@ def tune(training: Training) -> Plan:
     scaling, held_shares = _choose_scaling(training), _held_shares(training, budgets)
     open_ = training.settings.scale == "auto" and scaling.kind != "log" and held_shares.any()
     rival = _fit_kind(training, "log") if open_ and has_long_tails(training.profile) else None
-    return Plan(scaling, budgets, held_shares, rival)
+    few = 0 < held_shares @ training.profile.class_counts < _TELLING_ROWS
+    return Plan(scaling, budgets, held_shares, rival, _FOLDS if few else 1)
 
 
 def head(rows: Rows, size: int) -> Rows:

@@ -202,3 +202,11 @@ def test_wild_values_do_not_hide_the_feature_that_matters():
     y = np.digitize(X[:, 0], [-1, 0, 1])
     X[rng.integers(len(X), size=30), 0] *= 1e5
     assert KNCClassifier(40).fit(X[:9000], y[:9000]).score(X[9000:], y[9000:]) > 0.97
+
+
+def test_few_rows_are_cross_validated(monkeypatch):
+    judged, judge = [], rounds._judge
+    monkeypatch.setattr(rounds, "_judge", lambda rows, *a: judged.append(rows) or judge(rows, *a))
+    KNCClassifier(20).fit(X[:300], Y[:300])
+    seen = {row.tobytes() for rows in judged for row in rows.X}
+    assert len(seen) == 300 - 4  # the first row of a class is never held out
