@@ -1,11 +1,14 @@
 """The default fit, given only a budget: accuracy and size, noisy labels, other tables, and speed.
 
-    python -m benchmarks.accuracy [--data NAME]... [--seeds N] [accuracy|noise|general|speed]...
+    python -m benchmarks.accuracy [--data NAME]... [--seeds N] [TABLE]...
 
 Fits see training rows only. Accuracy is on test rows, in %, and is the mean over the seeds.
 """
 
 import os
+import subprocess
+import sys
+import tempfile
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -20,9 +23,10 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from threadpoolctl import threadpool_limits
 
-from benchmarks.builders import best_of, kmeans_table, print_table
+from benchmarks.builders import best_of, kmeans_table
 from benchmarks.datasets import load
-from knc_dask import KNCClassifier
+from benchmarks.tables import print_table
+from knc_dask import KNCClassifier, KNCSampler
 
 TARGETS = [
     ("mnist", 100, 97.2),
@@ -69,6 +73,41 @@ def noise_table(names: Sequence[str], seeds: int, threads: int) -> None:
     clean, shuffled = np.mean(scores, axis=0)
     line = ["mnist, 600", f"{clean:.2f}", f"{shuffled:.2f}", f"{clean - shuffled:.2f}"]
     print_table(["data", "true labels", "20% shuffled", "loss"], [line])
+
+
+def sampler_table(names: Sequence[str], seeds: int, threads: int) -> None:
+    if "mnist" not in names:
+        return
+    X, y, X_test, y_test = load("mnist")
+    samples = [KNCSampler(600, random_state=seed).fit_resample(X, y) for seed in range(seeds)]
+    scores = [KNeighborsClassifier(1).fit(*sample).score(X_test, y_test) for sample in samples]
+    print_table(
+        ["data", "1-NN on the sampler's points"], [["mnist, 600", f"{100 * np.mean(scores):.2f}"]]
+    )
+
+
+def workers_table(names: Sequence[str], seeds: int, threads: int) -> None:
+    """The command on workers so small that the rows go to scratch files, and the estimator."""
+    if "covertype" not in names:
+        return
+    X, y, X_test, y_test = load("covertype")
+    with tempfile.TemporaryDirectory() as home:
+        np.savez(f"{home}/rows.npz", x=X, label=y)
+        options = [
+            "--label",
+            "label",
+            "--budget",
+            "4648",
+            "--workers",
+            "2",
+            "--memory-limit",
+            "600MiB",
+        ]
+        fit = sys.executable, "-m", "knc_dask", "fit", f"{home}/rows.npz", "--model", f"{home}/m"
+        subprocess.run([*fit, *options], check=True, capture_output=True)
+        models = timed_fit(X, y, 4648, 0, threads)[1], KNCClassifier.load(f"{home}/m")
+    cells = [f"{100 * model.score(X_test, y_test):.2f}" for model in models]
+    print_table(["data", "in memory", "two workers of 600 MiB"], [["covertype, 4,648", *cells]])
 
 
 def general_table(names: Sequence[str], seeds: int, threads: int) -> None:
@@ -158,6 +197,8 @@ def model_bytes(model: KNCClassifier) -> int:
 TABLES = {
     "accuracy": accuracy_table,
     "noise": noise_table,
+    "sampler": sampler_table,
+    "workers": workers_table,
     "general": general_table,
     "speed": speed_table,
 }

@@ -3,7 +3,7 @@
     python -m benchmarks.builders [--threads N] [kmeans|time|accuracy]...
 
 Times are of a whole `fit`, the best of a few seeds. One seed's accuracy varies by about 0.4 points,
-so the comparison with peers gives the mean of four.
+so the comparison with peers gives the mean of eight.
 """
 
 import os
@@ -41,10 +41,10 @@ def kmeans_table(threads: int) -> None:
         X, y, X_test, y_test = load(name)
         floats = X.astype(np.float32)
         for budget in (1000, 5000):
-            runs = [over_seeds(4, partial(plain_fit, X, y, budget, "kmeans", threads))]
+            runs = [over_seeds(8, partial(plain_fit, X, y, budget, "kmeans", threads))]
             for peer in (faiss_centers, superkmeans_centers):
                 with threadpool_limits(threads):
-                    runs.append(over_seeds(4, partial(peer_fit, peer, floats, y, budget, threads)))
+                    runs.append(over_seeds(8, partial(peer_fit, peer, floats, y, budget, threads)))
             cells = []
             for seconds, models in runs:
                 accuracy = np.mean([model.score(X_test, y_test) for model in models])

@@ -27,6 +27,7 @@ from deltalake import write_deltalake
 from sklearn.cluster import KMeans
 from sklearn.neighbors import KNeighborsClassifier
 
+from benchmarks.tables import print_table
 from knc_dask import KNCClassifier
 from knc_dask.model.settings import BUILDERS
 
@@ -54,7 +55,7 @@ def make_rows(n_rows: int, n_features: int, n_classes: int) -> tuple[np.ndarray,
     return X + rng.standard_normal(X.shape, "f4") / 50, modes % n_classes
 
 
-def seconds(work: Callable[..., object], *args: object, patience: float = 1.0) -> float:
+def seconds(work: Callable[..., object], *args: object, patience: float = 0.5) -> float:
     """The best of as many runs as fit in `patience` seconds."""
     times: list[float] = []
     while sum(times) < patience:
@@ -244,9 +245,9 @@ def main(only: tuple[str, ...]) -> None:
         for line in (line for group in only for line in GROUPS[group](Path(home))):
             print(f"{line[0]}: {line[1]:.3g} s against {line[3]:.3g} s", file=sys.stderr)
             lines.append(line)
-    print("| feature | seconds | reference | seconds | gap |\n|---|--:|---|--:|--:|")
-    for what, ours, reference, theirs in sorted(lines, key=lambda line: line[3] / line[1]):
-        print(f"| {what} | {ours:.3g} | {reference} | {theirs:.3g} | {ours / theirs:.2f} |")
+    lines.sort(key=lambda line: line[3] / line[1])
+    rows = ([what, f"{a:.3g}", peer, f"{b:.3g}", f"{a / b:.2f}"] for what, a, peer, b in lines)
+    print_table(["feature", "seconds", "reference", "seconds", "gap"], rows)
 
 
 if __name__ == "__main__":

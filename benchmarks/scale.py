@@ -1,6 +1,6 @@
 """Fit and score tables far larger than memory, on two workers of 1 GiB each.
 
-    python -m benchmarks.scale [--gb 1 --gb 10] [--form balanced] [--no-peers]
+    python -m benchmarks.scale [--gb 1 --gb 10] [--form balanced] [--no-peer]
 
 Needs free disk of 2.5 times the largest size. Memory is the sum of the resident sets of the
 command and all its children, sampled five times a second.
@@ -125,23 +125,27 @@ def dask_ml_fit(data: str) -> None:
             peer.fit(X.persist())
 
 
-def compare(folder: Path, gb: float, fit: Run, score: Run) -> list[str]:
-    """What two workers gain over one, and over the peer."""
+def against_one_worker(folder: Path, gb: float, fit: Run, score: Run) -> str:
     lone_fit, lone_score = fit_and_score(folder, FORMS["balanced"], 1)
-    peer = run("-c", f"from benchmarks.scale import *; dask_ml_fit({str(folder / 'data')!r})")
-    return [
+    return (
         f"Balanced, {gb:g} GB: two workers fit {lone_fit.seconds / fit.seconds:.2f}x and score "
-        f"{lone_score.seconds / score.seconds:.2f}x as fast as one.",
-        f"Per-class dask-ml KMeans takes {peer.seconds:.0f} s, {peer.seconds / fit.seconds:.1f}x "
-        "the whole fit.",
-    ]
+        f"{lone_score.seconds / score.seconds:.2f}x as fast as one."
+    )
+
+
+def against_dask_ml(folder: Path, gb: float, fit: Run) -> str:
+    peer = run("-c", f"from benchmarks.scale import *; dask_ml_fit({str(folder / 'data')!r})")
+    return (
+        f"Balanced, {gb:g} GB: per-class dask-ml KMeans takes {peer.seconds:.0f} s, "
+        f"{peer.seconds / fit.seconds:.1f}x the whole fit."
+    )
 
 
 @click.command(help=__doc__)
 @click.option("--gb", "sizes", type=float, multiple=True, default=(1, 10))
 @click.option("--form", "names", type=click.Choice(FORMS), multiple=True, default=tuple(FORMS))
-@click.option("--peers/--no-peers", default=True, help="One worker and dask-ml, at the first size.")
-def main(sizes: tuple[float, ...], names: tuple[str, ...], peers: bool) -> None:
+@click.option("--peer/--no-peer", default=True, help="dask-ml, at the first size.")
+def main(sizes: tuple[float, ...], names: tuple[str, ...], peer: bool) -> None:
     print("| form | GB | fit s | fit MB | score s | score MB | restarts | held-out accuracy |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     remarks = []
@@ -158,8 +162,10 @@ def main(sizes: tuple[float, ...], names: tuple[str, ...], peers: bool) -> None:
                     f"| {fit.restarts + score.restarts} | {accuracy} |",
                     flush=True,
                 )
-                if peers and (name, gb) == ("balanced", sizes[0]):
-                    remarks = compare(folder, gb, fit, score)
+                if peer and (name, gb) == ("balanced", sizes[0]):
+                    remarks.append(against_dask_ml(folder, gb, fit))
+                if (name, gb) == ("balanced", sizes[-1]):
+                    remarks.append(against_one_worker(folder, gb, fit, score))
             finally:
                 shutil.rmtree(folder)
     print("", *remarks, sep="\n")

@@ -12,7 +12,7 @@ _SMALL_WORK = 2**28  # multiplications in all; passes that fit in this are too c
 _SETTLED = 0.01  # of the rows; when no more than that change their centre, passes stop
 _SEED_ROWS, _ROWS_PER_SEED = 1024, 32
 _OVERSHOOT = 0.6  # of a centre's last move, which the next one would largely repeat
-_STARVED, _CROWDED = 0.3, 1.2  # of the mean weight
+_STARVED, _CROWDED = 0.5, 1.2  # of the mean weight
 _NUDGE = 0.02  # of the way to one of the crowded centre's rows
 
 
