@@ -56,9 +56,9 @@ def make_rows(n_rows: int, n_features: int, n_classes: int) -> tuple[np.ndarray,
 
 
 def seconds(work: Callable[..., object], *args: object, patience: float = 0.5) -> float:
-    """The best of as many runs as fit in `patience` seconds."""
+    """The best of as many runs as fit in `patience` seconds, and of two if the first was short."""
     times: list[float] = []
-    while sum(times) < patience:
+    while sum(times) < (max(patience, 3) if len(times) < 2 else patience):
         start = time.perf_counter()
         work(*args)
         times.append(time.perf_counter() - start)

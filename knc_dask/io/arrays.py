@@ -102,8 +102,9 @@ def _to_arrow(X: Any, schema: Schema | None = None) -> pa.Table:
     if schema and schema.named:  # other columns may hold things that Arrow cannot
         wanted = {column.name.strip().lower() for column in schema.columns}
         X = X.loc[:, [name.strip().lower() in wanted for name in X.columns]]
+    columns = X.to_numpy().T if _is_plain_pandas(X) else [column for _, column in X.items()]
     try:
-        return pa.table([pa.array(column) for _, column in X.items()], names=list(X.columns))
+        return pa.table([pa.array(column) for column in columns], names=list(X.columns))
     except (pa.ArrowInvalid, pa.ArrowTypeError) as error:
         raise UserError(f"A column of X mixes numbers with other values: {error}") from error
 
