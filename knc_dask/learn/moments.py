@@ -63,7 +63,7 @@ class Moments:
         return Moments(*map(np.concatenate, _by_field(groups)))
 
     def take(self, features: slice) -> "Moments":
-        return Moments(*(values[0][features] for values in _by_field([self])))
+        return Moments(*(values[features] for values in vars(self).values()))
 
     def rounded(self) -> tuple[np.ndarray, np.ndarray]:
         """Means and standard deviations, without the last digits, which vary with the blocks."""
