@@ -14,6 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
+from timeit import timeit
 
 import click
 import dask.array as da
@@ -209,7 +210,7 @@ def commands(home: Path) -> Iterator[Line]:
     yield "`knc inspect`", seconds(knc, "inspect", home / "m"), "start-up", start
 
     one_fit = seconds(KNCClassifier(1000).fit, X[:50_000], y[:50_000])
-    ours = seconds(knc, "update", few, *where)
+    ours = timeit(partial(knc, "update", few, *where), number=1)  # a second would find nothing new
     yield "`knc update`", ours, "a fit of as many rows, and start-up", start + one_fit
     sweep = "sweep", few, "--label", "label", "--test", few, "--out", home / "sweep"
     ours = seconds(knc, *sweep, "--budget", 1000, "--builder", "kmeans", "--trials", 2)

@@ -6,6 +6,7 @@ Needs free disk of 2.5 times the largest size. Memory is the sum of the resident
 command and all its children, sampled five times a second.
 """
 
+import os
 import shutil
 import sys
 import tempfile
@@ -154,6 +155,7 @@ def main(sizes: tuple[float, ...], names: tuple[str, ...], peer: bool) -> None:
             folder = Path(tempfile.mkdtemp(prefix="knc-scale-"))
             try:
                 write_table(folder / "data", FORMS[name], gb)
+                os.sync()  # or the first run would pay for writing the table to disk
                 fit, score = fit_and_score(folder, FORMS[name], 2)
                 accuracy = fit.output.partition("Held-out accuracy: ")[2].partition(" ")[0]
                 print(
