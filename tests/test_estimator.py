@@ -203,7 +203,7 @@ def test_the_sampler_works_in_an_imbalanced_learn_pipeline():
         {"budget": "many"},
         {"rule": "x"},
         {"k": -1},
-        {"rule": "vote", "k": 0},
+        {"k": 0, "rule": "vote"},
         {"n_jobs": 0},
     ],
     ids=str,

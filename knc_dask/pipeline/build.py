@@ -22,7 +22,7 @@ def build_shards(training: Training, plan: Plan) -> list[Future]:
         shard: training.shards.submit(shard, _build, *shared)
         for shard in np.argsort(-sizes, kind="stable")
     }
-    runner.wait(list(tasks.values()), "Build")
+    runner.wait(list(tasks.values()), "Folds" if plan.fold else "Build")
     return [tasks[shard] for shard in range(len(sizes))]
 
 
@@ -45,7 +45,7 @@ def merge_classes(training: Training, plan: Plan, built: list[Future]) -> Clique
                 args = [task for task, _ in group], share, training.settings, code, len(level)
                 level.append((runner.submit(_merge, *args), n_rows))
         merged.append(level[0][0])
-    return Cliques.concat(runner.gather(merged, "Merge"))
+    return Cliques.concat(runner.gather(merged, None if plan.fold else "Merge"))
 
 
 def _build(rows: Rows, plan: Plan, class_counts: np.ndarray, settings: FitSettings) -> Cliques:
