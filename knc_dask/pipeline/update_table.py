@@ -2,6 +2,7 @@
 
 import json
 import posixpath
+import re
 from dataclasses import dataclass, replace
 
 from knc_dask.io import store
@@ -137,6 +138,7 @@ def _retired_files(source: Source, table: TableSettings, ledger: Ledger) -> set[
     live = (open_source(source.name, replace(table, where=None)) if table.where else source).files
     # The name of a table in a catalogue does not say where its files are.
     folder = posixpath.dirname(posixpath.commonprefix(list(live)))
+    folder = re.sub(r"(/[^/=]+=[^/]*)+$", "", folder)  # they may all be in one partition
     homes = tuple(f"{home}/" for home in (source.name, folder) if home)
     return {
         name for files in ledger.values() for name in files.keys() - live if name.startswith(homes)

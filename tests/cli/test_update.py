@@ -93,6 +93,19 @@ def test_rows_that_a_lake_table_has_rewritten_are_not_counted_twice():
     assert rows() == {"b": 150, "c": 150}
 
 
+def test_rows_moved_to_another_partition_are_not_counted_again(tmp_path, monkeypatch):
+    uri, new = f"sqlite:///{tmp_path}/catalog.db", pq.read_table("data/1.parquet")
+    table = iceberg_table(tmp_path, new.schema, uri=uri)
+    with table.update_spec() as spec:
+        spec.add_identity("day")
+    monkeypatch.setattr("pyiceberg.catalog._ENV_CONFIG.config", {"catalog": {"main": {"uri": uri}}})
+    args = "iceberg://main/lake.t", "--model=m"
+    table.append(new)
+    knc("fit", *args, "--label=kind", "--exclude=day", "--no-refine")
+    table.overwrite(new.set_column(1, "day", [[7] * len(new)]))
+    assert "no longer uses" in knc("update", *args, code=2)
+
+
 def test_a_table_named_by_its_catalog_is_fitted_and_followed(tmp_path, monkeypatch):
     uri, new = f"sqlite:///{tmp_path}/catalog.db", pq.read_table("data/1.parquet")
     table = iceberg_table(tmp_path, new.schema, uri=uri)
